@@ -1,0 +1,95 @@
+"""The `gpucheck` command. Each subcommand's module is imported only when it is used."""
+
+import importlib
+import os
+import sys
+import traceback
+from typing import cast
+
+import click
+
+from slurm_gpucheck import __version__
+from slurm_gpucheck.errors import GpucheckError
+from slurm_gpucheck.results import SCHEMA, Status
+from slurm_gpucheck.text import one_line
+
+# Command -> its module in this package, where a function of the command's name defines it.
+COMMANDS = {
+    "baseline": "baseline",
+    "bundle": "bundle",
+    "burn-in": "sweep",
+    "check": "check",
+    "checks": "checks",
+    "configcheck": "configcheck",
+    "deep": "deep",
+    "demo": "demo",
+    "doctor": "doctor",
+    "history": "history",
+    "hold": "overrule",
+    "install": "install",
+    "learn": "learn",
+    "parse": "parse",
+    "pause": "overrule",
+    "release": "overrule",
+    "report": "report",
+    "scan": "scan",
+    "silence": "overrule",
+    "status": "status",
+    "sweep": "sweep",
+    "why": "why",
+    # Hidden: what the controlling side starts on nodes through Slurm.
+    "node-repair": "node_repair",
+    "node-task": "node_task",
+}
+
+
+class LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module = importlib.import_module(f"{__name__}.{COMMANDS[cmd_name]}")
+        return cast(click.Command, getattr(module, cmd_name.replace("-", "_")))
+
+
+@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="gpucheck")
+def gpucheck() -> None:
+    """A health gate for Slurm GPU clusters.
+
+    Exit codes: 0 pass, 1 warn, 2 fail, 3 unknown (usage and config errors too).
+    """
+
+
+def main() -> int:
+    """Click's own codes for errors, 1 and 2, would read as verdicts, so every error exits 3."""
+    try:
+        return gpucheck(prog_name="gpucheck", standalone_mode=False) or 0
+    except click.ClickException as error:
+        error.show()
+        _print_unknown(error.format_message())
+    except click.Abort:
+        click.echo("gpucheck: interrupted", err=True)
+    except GpucheckError as error:
+        click.echo(f"gpucheck: {one_line(str(error))}", err=True)
+        _print_unknown(str(error))
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except Exception as error:
+        traceback.print_exc()
+        _print_unknown(f"internal error: {error!r}")
+    return Status.UNKNOWN.exit_code
+
+
+def _print_unknown(message: str) -> None:
+    """A caller that asked for JSON gets JSON, whatever went wrong."""
+    if "--json" in sys.argv:
+        import json
+
+        from slurm_gpucheck.locations import node_name
+        from slurm_gpucheck.results import Finding, Report
+
+        report = Report(node_name(), (Finding("gpucheck", Status.UNKNOWN, message),))
+        click.echo(json.dumps({"schema": SCHEMA, **report.to_json(), "error": message, "nodes": []}))

@@ -1,0 +1,94 @@
+"""The config file: loading it, and its tables by type."""
+
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any, TypeVar, cast
+
+from slurm_gpucheck.config import toml
+from slurm_gpucheck.config.general import SiteCommand, TopLevel
+from slurm_gpucheck.config.profiles import Profile, resolve
+from slurm_gpucheck.config.schema import Section, entries
+from slurm_gpucheck.errors import ConfigError, GpucheckError
+from slurm_gpucheck.files import MIB, read_text
+from slurm_gpucheck.locations import DEFAULT_CONFIG
+from slurm_gpucheck.text import suggestion
+
+S = TypeVar("S", bound=Section)
+
+# Table -> module and class. A hook imports a module only if the file has its table.
+SECTIONS = {
+    "gate": "general.GateSettings",
+    "slurm": "general.SlurmSettings",
+    "jobs": "jobs.JobSettings",
+    "breaker": "breaker.BreakerSettings",
+    "metrics": "operations.MetricsSettings",
+    "notify": "operations.NotifySettings",
+    "sweeper": "sweeper.SweeperSettings",
+    "deep": "deep.DeepSettings",
+    "scan": "scan.ScanSettings",
+    "storage": "storage.StorageSettings",
+    "ingest": "storage.IngestSettings",
+    "baseline": "baseline.BaselineSettings",
+}
+_NAMED_TABLES = ("profiles", "checks", "commands", "xid", "sxid")
+
+
+def section_class(table: str) -> type[Section]:
+    module, _, name = f"{__name__}.{SECTIONS[table]}".rpartition(".")
+    __import__(module)
+    return cast(type[Section], getattr(sys.modules[module], name))
+
+
+class Config:
+    """A validated config. `checks`, `xid` and `sxid` are validated by the checks that own them."""
+
+    def __init__(self, tables: Mapping[str, Any] | None = None, path: str = "config") -> None:
+        self.path = path
+        try:
+            self.tables = dict(entries(tables or {}, ""))
+            self._validate()
+        except ConfigError as error:
+            raise ConfigError(f"{path}: {error}") from None
+
+    def _validate(self) -> None:
+        valid = [*TopLevel.declared(), *SECTIONS, *_NAMED_TABLES]
+        for key in self.tables:
+            if key not in valid:
+                raise ConfigError(f"unknown key {key!r:.80}; {suggestion(key, valid)}")
+        top = TopLevel({key: self.tables[key] for key in TopLevel.declared() if key in self.tables})
+        self.mode, self.default_profile = top.mode, top.profile.lower()
+        self._sections = {key: section_class(key)(self.tables[key]) for key in self.tables if key in SECTIONS}
+        self.checks, self.xid, self.sxid = self._named("checks"), self._named("xid"), self._named("sxid")
+        self.commands = {n: SiteCommand(t, f"commands.{n}") for n, t in self._named("commands").items()}
+        site = self._named("profiles")
+        self.profiles: dict[str, Profile] = {name: resolve(name, site, "profiles") for name in site}
+        if self.default_profile not in ("", "auto", *site):
+            self.profiles[self.default_profile] = resolve(self.default_profile, site, "profile")
+
+    def _named(self, key: str) -> dict[str, Any]:
+        table = self.tables.get(key, {})
+        values = [value for _, value in entries(table, key)]
+        return {name.strip().lower(): value for name, value in zip(table, values, strict=True)}
+
+    def section(self, kind: type[S]) -> S:
+        """That table's settings, or its defaults."""
+        return cast(S, self._sections.get(kind.table) or kind())
+
+
+def config_path() -> str:
+    return os.environ.get("GPUCHECK_CONFIG") or DEFAULT_CONFIG
+
+
+def load(path: str | None = None) -> Config:
+    """The config at `path` or GPUCHECK_CONFIG. Only the default path may be absent."""
+    path = path or config_path()
+    if path == DEFAULT_CONFIG and not os.path.lexists(path):
+        return Config({}, path)
+    try:
+        tables = toml.parse(read_text(path, MIB))
+    except GpucheckError as error:
+        raise ConfigError(str(error)) from None
+    except (ValueError, RecursionError) as error:
+        raise ConfigError(f"{path}: not valid TOML: {error}") from None
+    return Config(tables, path)

@@ -1,0 +1,131 @@
+"""Profiles: what a kind of node is expected to have."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from slurm_gpucheck.config.schema import Section, entries, setting
+from slurm_gpucheck.config.toml import shipped_table
+from slurm_gpucheck.errors import ConfigError
+from slurm_gpucheck.locations import DATA_DIR
+from slurm_gpucheck.text import suggestion
+
+_SWITCH = ("any", "on", "off")
+
+
+class Floors(Section):
+    """Loose lower bounds for deep checks. 0 leaves a figure to the GPU's model, peers and the baseline."""
+
+    table = "profiles.NAME.floors"
+
+    hbm_gbytes: float = setting(0.0, "GPU memory bandwidth, GB/s.")
+    host_device_gbytes: float = setting(0.0, "Pinned copies between host and GPU, GB/s.")
+    peer_gbytes: float = setting(0.0, "Copies between two GPUs, GB/s.")
+    tensor_tflops: float = setting(0.0, "Sustained bf16 or fp16 matmuls, TFLOP/s.")
+    nccl_node_gbytes: float = setting(0.0, "Bus bandwidth of `nccl_collective` inside a node, GB/s.")
+    nccl_pair_gbytes: float = setting(0.0, "Bus bandwidth of `nccl_collective` on two nodes, GB/s.")
+    nccl_collective: str = setting(
+        "all_reduce",
+        "The collective that the two NCCL floors are for.",
+        choices=("all_reduce", "all_gather", "reduce_scatter", "alltoall"),
+    )
+    tcp_gbits: float = setting(0.0, "TCP throughput of one NIC, Gb/s.")
+    rdma_gbits: float = setting(0.0, "RDMA write bandwidth of one rail, Gb/s.")
+    straggler_ms: float = setting(0.0, "A pipeline step slower than this is a delay, ms.")
+
+
+class Ports(Section):
+    """Like RDMA ports that a node must have. No other port's files are opened."""
+
+    table = "profiles.NAME.ports.GROUP"
+
+    names: tuple[str, ...] = setting((), "Device names or globs; `mlx5_0:2` names a port other than 1.")
+    count: int = setting(
+        0, "How many of the matching ports must be good. 0: all, and each plain name must exist."
+    )
+    link_layer: str = setting(
+        "any", "Ethernet ports need a routable RoCE v2 GID.", choices=("any", "infiniband", "ethernet", "efa")
+    )
+    rate_gbits: float = setting(0.0, "The least link rate, Gb/s.")
+    pcie_width: int = setting(0, "The least PCIe width, in lanes.")
+
+    def verify(self, where: str) -> None:
+        if not self.names:
+            raise ConfigError(f"{where}.names is missing")
+
+
+class Profile(Section):
+    """0, `any` and an empty value mean that nothing is expected."""
+
+    table = "profiles.NAME"
+    name = ""  # empty for a node that has no profile
+    port_groups: Mapping[str, Ports] = {}
+
+    extends: str = setting("", "A shipped profile, or one of yours, whose values this one starts from.")
+    hosts: str = setting("", "A host list. These nodes get this profile whatever their hardware.")
+    match_gpu: tuple[str, ...] = setting((), "Without `hosts`: for nodes with one of these PCI device ids.")
+    match_product: tuple[str, ...] = setting(
+        (), "Without `hosts`: for nodes whose DMI product name fits one of these globs."
+    )
+    source: str = setting("", "Where the figures come from.")
+    gpus: int = setting(0, "The number of GPUs.")
+    pcie_width: int = setting(0, "Each GPU's least PCIe width, in lanes.")
+    pcie_generation: int = setting(0, "Each GPU's least PCIe generation, judged only under load.")
+    nvlinks: int = setting(0, "Active NVLinks on each GPU.")
+    power_limit_watts: float = setting(0.0, "Each GPU's least power limit.")
+    fabric_manager: bool = setting(False, "Whether nv-fabricmanager must be running.")
+    ecc: str = setting("any", "ECC mode.", choices=_SWITCH)
+    mig: str = setting("any", "MIG mode.", choices=_SWITCH)
+    acs: str = setting("any", "`off`: no bridge above a GPU or NIC may redirect.", choices=("any", "off"))
+    gpudirect: str = setting(
+        "any",
+        "What GPUDirect RDMA relies on: the peermem module, DMA-BUF, or `either`.",
+        choices=("any", "either", "peermem", "dmabuf"),
+    )
+    mounts: tuple[str, ...] = setting((), "Mount points that these nodes need.")
+    interfaces: tuple[str, ...] = setting((), "Data interfaces without RDMA, which must have a carrier.")
+    bonds: dict[str, int] = setting({}, "Bond names, each with its number of working members.", item=int)
+    ports: dict[str, Any] = setting({}, "Groups of RDMA ports, as tables.", item=object)
+    floors: Floors = setting(Floors(), "Floors for deep checks, as a table.")
+    nccl_env: dict[str, str] = setting({}, "Environment for NCCL checks.")
+    storage: dict[str, Any] = setting({}, "Presets: any key of `[storage]`.", item=object)
+
+    def verify(self, where: str) -> None:
+        self.port_groups = {name: Ports(group, f"{where}.ports.{name}") for name, group in self.ports.items()}
+
+
+def shipped_names() -> list[str]:
+    return sorted(file.removesuffix(".toml") for file in os.listdir(f"{DATA_DIR}/profiles"))
+
+
+def resolve(name: str, site: Mapping[str, Any], where: str) -> Profile:
+    """The profile of that name, the site's before a shipped one, with all that it extends."""
+    profile = Profile(_flattened(name, site, where), f"profiles.{name}")
+    profile.name = name
+    return profile
+
+
+def _flattened(name: str, site: Mapping[str, Any], where: str) -> dict[str, Any]:
+    if name in site:
+        own = dict(entries(site[name], f"profiles.{name}"))
+    elif name in shipped_names():
+        own = shipped_table(f"profiles/{name}")
+    else:
+        raise ConfigError(f"{where}: no profile {name!r:.60}; {suggestion(name, [*site, *shipped_names()])}")
+    parent = str(own.get("extends", "")).lower()
+    if not parent:
+        return own
+    # Without this name, a loop ends in an error and a site's `dgx-h100` can extend the shipped one.
+    others = {other: table for other, table in site.items() if other != name}
+    inherited = _flattened(parent, others, f"profiles.{name}.extends")
+    inherited.pop("hosts", None)
+    return _merged(inherited, own)
+
+
+def _merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """Tables merge key by key; an empty table clears the inherited one."""
+    merged = dict(base)
+    for key, value in over.items():
+        nested = value and isinstance(value, dict) and isinstance(base.get(key), dict)
+        merged[key] = _merged(base[key], value) if nested else value
+    return merged

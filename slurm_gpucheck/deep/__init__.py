@@ -1,0 +1,1 @@
+"""Deep checks: on one node, and across nodes."""

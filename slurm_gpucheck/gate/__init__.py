@@ -1,0 +1,1 @@
+"""The gate around every job: deadlines, node state and the drain decision."""

@@ -1,0 +1,1 @@
+"""Reading the machine once, into a Snapshot. Probes judge nothing."""

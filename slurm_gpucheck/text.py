@@ -1,0 +1,18 @@
+"""Making other people's text safe to print."""
+
+
+def one_line(text: str, limit: int = 1000) -> str:
+    """The text with no control character, so it cannot break a line or steer a terminal."""
+    if not text.isprintable():
+        text = "".join(
+            c if c.isprintable() else c.encode("unicode_escape").decode() for c in text[: limit + 1]
+        )
+    return text if len(text) <= limit else text[: limit - 3] + "..."
+
+
+def suggestion(word: str, choices: "list[str] | tuple[str, ...]") -> str:
+    """A clause that names the valid word nearest to a mistyped one."""
+    import difflib  # only errors pay for it
+
+    nearest = difflib.get_close_matches(word, choices, n=1, cutoff=0)
+    return f"did you mean {nearest[0]!r}?" if nearest else "nothing is valid here"
