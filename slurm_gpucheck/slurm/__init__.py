@@ -1,0 +1,1 @@
+"""Talking to Slurm: one interface, and its back ends."""
