@@ -1,0 +1,1 @@
+"""The whole loop on a private, real Slurm with simulated GPUs."""

@@ -1,0 +1,1 @@
+"""Simulated hardware: a stand-in NVML library for the real pynvml, and a tree of kernel files."""

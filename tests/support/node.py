@@ -1,0 +1,42 @@
+"""The installed commands, run against one simulated machine."""
+
+import json
+import os
+import subprocess
+
+from slurm_gpucheck.demo.simulated.machine import Machine
+from tests.support.cluster import BIN
+
+QUICK = "[gate]\nconfirm_interval_seconds = 0\n"
+
+
+class SimulatedNode(Machine):
+    def __init__(self, folder, library, kind):
+        super().__init__(folder, library, kind)
+        self.config = folder / "config.toml"
+        self.config.write_text(QUICK)
+
+    def environment(self):
+        return super().environment() | {"GPUCHECK_CONFIG": str(self.config), "SLURMD_NODENAME": "n1"}
+
+    def gpucheck(self, *arguments, **env):
+        command = [BIN / "gpucheck", *map(str, arguments)]
+        return subprocess.run(
+            command, env=os.environ | self.environment() | env, capture_output=True, text=True
+        )
+
+    def hook(self, phase, **env):
+        """In Slurm's bare environment."""
+        command = [BIN / "gpucheck-hook", phase]
+        return subprocess.run(command, env=self.environment() | env, capture_output=True, text=True)
+
+    def check(self, phase="periodic", **env):
+        done = self.gpucheck("check", "--json", "--phase", phase, **env)
+        report = json.loads(done.stdout)
+        assert done.returncode == ("pass", "warn", "fail", "unknown").index(report["status"]), done.stderr
+        return report
+
+    def learn(self, more=""):
+        done = self.gpucheck("learn")
+        assert done.returncode == 0, done.stderr
+        self.config.write_text(done.stdout + QUICK + more)
