@@ -1,0 +1,56 @@
+"""The `[metrics]` and `[notify]` tables."""
+
+from slurm_gpucheck.config.schema import Section, setting
+from slurm_gpucheck.errors import ConfigError
+from slurm_gpucheck.locations import state_dir
+
+# Most urgent first, which is their order in a message.
+NOTICE_KINDS = ("storm", "error", "held", "drained", "remedy", "resumed", "storm-over")
+
+
+class MetricsSettings(Section):
+    table = "metrics"
+
+    textfile_dir: str = setting(
+        "",
+        "The folder of node_exporter's textfile collector. By default, `metrics` in the state folder. "
+        "Hooks write there only if the config has a `[metrics]` table.",
+    )
+    port: int = setting(0, "The sweeper also serves its metrics over HTTP on this port. 0: off.", most=65535)
+    address: str = setting("127.0.0.1", "The address that `port` is bound to.")
+
+    @property
+    def folder(self) -> str:
+        return self.textfile_dir or f"{state_dir()}/metrics"
+
+    def verify(self, where: str) -> None:
+        if self.textfile_dir and not self.textfile_dir.startswith("/"):
+            raise ConfigError(f"{where}.textfile_dir must be an absolute path")
+
+
+class NotifySettings(Section):
+    table = "notify"
+
+    webhook: str = setting("", "An http or https URL that takes Slack's incoming-webhook JSON.")
+    webhook_file: str = setting(
+        "", "A file that holds that URL. It keeps the secret out of a config that every node can read."
+    )
+    command: tuple[str, ...] = setting(
+        (), "A program and its arguments, run with the message on standard input. No shell is involved."
+    )
+    command_input: str = setting("text", "The form of that input.", choices=("text", "json"))
+    events: tuple[str, ...] = setting(
+        ("storm", "error", "held", "drained"), "What is worth a message.", choices=NOTICE_KINDS
+    )
+    group_seconds: float = setting(
+        60.0,
+        "Events wait until none has come for this long, or five times as long in all, and go as one message.",
+        most=3600,
+    )
+    timeout_seconds: float = setting(10.0, "The limit on one delivery.", least=0.1, most=60)
+
+    def verify(self, where: str) -> None:
+        if self.webhook and self.webhook_file:
+            raise ConfigError(f"set {where}.webhook or {where}.webhook_file, not both")
+        if self.webhook and not self.webhook.lower().startswith(("http://", "https://")):
+            raise ConfigError(f"{where}.webhook must start with https:// or http://")

@@ -1,0 +1,1 @@
+"""Telling operators what the sweeper does: Prometheus metrics and notifications."""

@@ -1,0 +1,53 @@
+"""Handing one message to a webhook or a command."""
+
+import json
+import subprocess
+import urllib.error
+import urllib.request
+from collections.abc import Callable
+from http.client import HTTPException
+
+from slurm_gpucheck.config.operations import NotifySettings
+from slurm_gpucheck.errors import GpucheckError
+from slurm_gpucheck.files import MIB, read_text
+from slurm_gpucheck.monitoring.notices import Message
+
+Channel = Callable[[NotifySettings, Message], None]
+
+
+def channels(settings: NotifySettings) -> list[Channel]:
+    """Those that are set up. Each raises GpucheckError if the message did not go."""
+    wanted = {post_webhook: settings.webhook or settings.webhook_file, run_command: settings.command}
+    return [channel for channel, target in wanted.items() if target]
+
+
+def post_webhook(settings: NotifySettings, message: Message) -> None:
+    """The URL is a secret, so no error repeats it."""
+    url = settings.webhook or read_text(settings.webhook_file, MIB).strip()
+    if not url.lower().startswith(("http://", "https://")):
+        raise GpucheckError(f"{settings.webhook_file} does not hold an http or https URL")
+    body = json.dumps(message.to_slack()).encode()
+    try:
+        request = urllib.request.Request(url, body, {"Content-Type": "application/json"})
+        urllib.request.urlopen(request, timeout=settings.timeout_seconds).close()
+    except urllib.error.HTTPError as error:
+        error.close()
+        raise GpucheckError(f"the webhook answered HTTP {error.code}") from None
+    except OSError as error:
+        raise GpucheckError(f"the webhook was not reached: {getattr(error, 'reason', error)}") from None
+    except (HTTPException, ValueError) as error:
+        raise GpucheckError(f"the webhook's URL or answer is malformed ({type(error).__name__})") from None
+
+
+def run_command(settings: NotifySettings, message: Message) -> None:
+    text = json.dumps(message.to_json()) if settings.command_input == "json" else message.text
+    try:
+        subprocess.run(
+            settings.command,
+            input=f"{text}\n".encode(),
+            stdout=subprocess.DEVNULL,
+            timeout=settings.timeout_seconds,
+            check=True,
+        )
+    except (OSError, subprocess.SubprocessError) as error:
+        raise GpucheckError(f"the notify command failed: {error}") from None

@@ -1,0 +1,75 @@
+"""What the sweeper's loop calls. Nothing here raises into it, or makes it wait for a disk or a network."""
+
+import functools
+import logging
+import time
+from collections.abc import Callable, Collection, Sequence
+from typing import ParamSpec
+
+from slurm_gpucheck.config import Config
+from slurm_gpucheck.config.operations import MetricsSettings, NotifySettings
+from slurm_gpucheck.monitoring.exporter import Exporter
+from slurm_gpucheck.monitoring.metrics import Metrics
+from slurm_gpucheck.monitoring.notices import Notice
+from slurm_gpucheck.monitoring.notifier import Notifier
+from slurm_gpucheck.results import Status
+from slurm_gpucheck.slurm.model import Node
+
+log = logging.getLogger(__name__)
+P = ParamSpec("P")
+
+
+def _never_raises(method: Callable[P, None]) -> Callable[P, None]:
+    @functools.wraps(method)
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> None:
+        try:
+            method(*args, **kwargs)
+        except Exception:
+            log.exception("monitoring failed; the sweeper goes on")
+
+    return guarded
+
+
+class Monitor:
+    def __init__(self, config: Config) -> None:
+        self._metrics = Metrics()
+        self._exporter = Exporter(self._metrics.registry)
+        self._notifier = Notifier(config.section(NotifySettings), self._count_delivery)
+        self.reconfigure(config)
+
+    @_never_raises
+    def reconfigure(self, config: Config) -> None:
+        self._notifier.settings = config.section(NotifySettings)
+        self._exporter.configure(config.section(MetricsSettings))
+
+    @_never_raises
+    def observe(self, nodes: Sequence[Node], *, paused: bool = False, storms: Collection[str] = ()) -> None:
+        """Once a pass, with all of Slurm's nodes and the checks whose breaker is open."""
+        self._metrics.observe(nodes, paused, storms, time.monotonic())
+        self._exporter.refresh()
+
+    @_never_raises
+    def notify(self, kind: str, nodes: Sequence[str] = (), check: str | None = None, text: str = "") -> None:
+        """Counts an event of NOTICE_KINDS, and queues a message if the site wants one."""
+        self._metrics.events.labels(kind).inc(len(nodes) if nodes and "storm" not in kind else 1)
+        self._notifier.add(Notice(kind, tuple(nodes), check or "", text))
+
+    @_never_raises
+    def swept(self, status: Status, seconds: float) -> None:
+        """One node's deep test has ended."""
+        self._metrics.sweeps.labels(status.value).inc()
+        self._metrics.sweep_seconds.observe(seconds)
+
+    @_never_raises
+    def resumed(self, node: str, check: str | None, seconds_out: float) -> None:
+        self._metrics.resume_seconds.observe(seconds_out)
+        self.notify("resumed", [node], check)
+
+    @_never_raises
+    def close(self) -> None:
+        """At exit, and the only call that waits: it sends what is queued and writes the last metrics."""
+        self._notifier.close()
+        self._exporter.close()
+
+    def _count_delivery(self, sent: bool) -> None:
+        self._metrics.notifications.labels("sent" if sent else "failed").inc()

@@ -1,0 +1,96 @@
+"""Gathering notices into messages, and sending them from a thread of their own."""
+
+import logging
+import os
+import threading
+import time
+from collections.abc import Callable
+
+from slurm_gpucheck.config.operations import NotifySettings
+from slurm_gpucheck.errors import GpucheckError
+from slurm_gpucheck.monitoring.delivery import Channel, channels
+from slurm_gpucheck.monitoring.notices import Message, Notice, merged
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = (2.0, 15.0, 60.0, 300.0)
+LONGEST_WAIT = 5  # times group_seconds: a steady trickle must not put a message off for ever
+
+
+class Notifier:
+    def __init__(self, settings: NotifySettings, on_result: Callable[[bool], None]) -> None:
+        """`on_result` hears whether each message reached each channel."""
+        self.settings = settings
+        self._on_result = on_result
+        self._waiting: list[Notice] = []
+        self._first = self._last = 0.0
+        self._storms: set[str] = set()
+        self._changed = threading.Condition()
+        self._closing = threading.Event()
+        self._thread = threading.Thread(target=self._serve, name="notifier", daemon=True)
+
+    def add(self, notice: Notice) -> None:
+        with self._changed:
+            if not (
+                self._is_news(notice) and notice.kind in self.settings.events and channels(self.settings)
+            ):
+                return
+            self._last = time.monotonic()
+            if not self._waiting:
+                self._first = self._last
+            self._waiting.append(notice)
+            self._changed.notify()
+            if self._thread.ident is None:
+                self._thread.start()
+
+    def close(self) -> None:
+        """Sends what is waiting, with no retry."""
+        with self._changed:
+            self._closing.set()
+            self._changed.notify()
+        if self._thread.is_alive():
+            self._thread.join(2 * self.settings.timeout_seconds + 1)
+
+    def _is_news(self, notice: Notice) -> bool:
+        """While a storm lasts, its nodes come and go without further messages."""
+        storming = notice.check in self._storms
+        if notice.kind == "storm":
+            self._storms.add(notice.check)
+        elif notice.kind == "storm-over":
+            self._storms.discard(notice.check)
+        return not (storming and notice.kind in ("storm", "drained", "resumed"))
+
+    def _serve(self) -> None:
+        while batch := self._next_batch():
+            message = Message(os.uname().nodename, merged(batch))
+            self._send(message, channels(self.settings))
+
+    def _next_batch(self) -> list[Notice]:
+        """Waits until a message is due. Empty once closed with nothing left."""
+        with self._changed:
+            while not self._closing.is_set():
+                quiet = self.settings.group_seconds
+                left = min(self._last + quiet, self._first + LONGEST_WAIT * quiet) - time.monotonic()
+                if self._waiting and left <= 0:
+                    break
+                self._changed.wait(left if self._waiting else None)
+            batch, self._waiting = self._waiting, []
+            return batch
+
+    def _send(self, message: Message, pending: list[Channel]) -> None:
+        for delay in (*RETRY_SECONDS, None):
+            pending = [channel for channel in pending if not self._delivered(channel, message)]
+            if not pending or delay is None or self._closing.wait(delay):
+                break
+        for _ in pending:
+            log.error("gave up on a notification: %r", message.notices)
+            self._on_result(False)
+
+    def _delivered(self, channel: Channel, message: Message) -> bool:
+        try:
+            channel(self.settings, message)
+        except Exception as error:  # this thread has to outlive any one message
+            log.warning("notification not sent: %s", error, exc_info=not isinstance(error, GpucheckError))
+            return False
+        self._on_result(True)
+        return True
