@@ -1,0 +1,87 @@
+"""A baseline, and which measurements can be in one."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from statistics import median
+from typing import NamedTuple
+
+from slurm_gpucheck.results import Measurement
+
+ANY_PROFILE = "any"
+DEFAULT_TOLERANCE = 10.0
+_DELAY_UNITS = ("ms", "us", "µs", "ns")
+_TAILS = ("_p99", "_p999")  # a few requests decide these, so two healthy runs differ severalfold
+
+
+class Place(NamedTuple):
+    """What a figure is expected of."""
+
+    profile: str
+    nodes: int
+    name: str  # CHECK.MEASUREMENT
+
+
+class Figure(NamedTuple):
+    value: float
+    unit: str
+
+
+class Sample(NamedTuple):
+    """One measurement of a run. `node` is None for a figure of all the nodes together."""
+
+    measurement: Measurement
+    profile: str = ""
+    nodes: int = 1
+    node: str | None = None
+
+    @property
+    def place(self) -> Place:
+        name = ".".join(filter(None, (self.measurement.check, self.measurement.name)))
+        return Place(self.profile or ANY_PROFILE, self.nodes, name.lower())
+
+
+class Baseline(NamedTuple):
+    figures: Mapping[Place, Figure]
+    tolerance: float = DEFAULT_TOLERANCE  # percent
+    bobber: bool = False  # Bobber's rule: a figure equal to its limit misses
+
+    def place_for(self, wanted: Place) -> Place | None:
+        """The profile's own figure comes before one for any profile."""
+        return next((p for p in (wanted, wanted._replace(profile=ANY_PROFILE)) if p in self.figures), None)
+
+
+def lower_is_better(unit: str) -> bool:
+    return unit.lower() in _DELAY_UNITS
+
+
+def is_speed(unit: str) -> bool:
+    """Rates and delays. Temperatures, sizes and counts are neither better nor worse for being high."""
+    return unit.lower().endswith(("/s", "iops", "flops")) or lower_is_better(unit)
+
+
+def medians(samples: Iterable[Sample]) -> list[Sample]:
+    """One sample for each that was repeated, as in iterations."""
+    values = defaultdict(list)
+    for sample in samples:
+        values[_with_value(sample, 0)].append(sample.measurement.value)
+    return [_with_value(sample, median(repeats)) for sample, repeats in values.items()]
+
+
+def _with_value(sample: Sample, value: float) -> Sample:
+    return sample._replace(measurement=sample.measurement._replace(value=value))
+
+
+def figures_of(samples: Iterable[Sample]) -> dict[Place, Figure]:
+    """A good run's figures: the median over nodes, for the slowest device.
+
+    A node's devices may differ by design, as a storage NIC beside compute NICs does.
+    """
+    by_device = defaultdict(list)
+    for sample in medians(sample._replace(node=None) for sample in samples):
+        name, value, unit = sample.measurement[:3]
+        if is_speed(unit) and value > 0 and not name.endswith(_TAILS):
+            by_device[sample.place].append(Figure(value, unit))
+    return {
+        place: max(figures) if lower_is_better(figures[0].unit) else min(figures)
+        for place, figures in by_device.items()
+    }
