@@ -1,0 +1,1 @@
+"""Putting an installation in place, and finding out whether it will work."""
