@@ -21,9 +21,11 @@ class Metrics:
         prometheus.disable_created_metrics()  # type: ignore[no-untyped-call]
         self.registry = prometheus.CollectorRegistry()
         self._gauges: list[Metric] = []
-        self._last_pass: float | None = None
+        self._last_pass = 0.0
         self._out: Counter[str] = Counter()
-        self.node_hours = self._counter("drained_node_hours", "Node-hours out of service.", "cause")
+        self.node_seconds = self._counter(
+            "drained_node_seconds", "Time out of service, over all nodes.", "cause"
+        )
         self.events = self._counter("events", "Drains, resumes, holds, remedies, storms, errors.", "kind")
         self.sweeps = self._counter("sweeps", "Deep tests of a node, by verdict.", "status")
         self.notifications = self._counter("notifications", "Messages, by result.", "result")
@@ -52,10 +54,10 @@ class Metrics:
         """`now` is on the monotonic clock. The time since the last pass goes to the nodes that it saw out."""
         out = [node for node in nodes if node.out_of_service]
         for cause, count in self._out.items():
-            self.node_hours.labels(cause).inc(count * (now - (self._last_pass or now)) / HOUR)
+            self.node_seconds.labels(cause).inc(count * (now - self._last_pass))
         self._last_pass, self._out = now, Counter(_cause(node) for node in out)
         for cause in self._out:
-            self.node_hours.labels(cause)
+            self.node_seconds.labels(cause)
         self._gauges = list(_gauges(nodes, out, paused, storms))  # swapped whole: a scrape sees one pass
 
     def _counter(self, name: str, meaning: str, label: str) -> prometheus.Counter:

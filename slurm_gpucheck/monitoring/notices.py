@@ -44,10 +44,14 @@ def merged(notices: Iterable[Notice]) -> list[Notice]:
         if kind == "storm":
             groups[kind, check] += groups.pop(("drained", check), [])
     ordered = sorted(groups.values(), key=lambda group: NOTICE_KINDS.index(group[0].kind))
-    return [
-        group[0]._replace(nodes=tuple(dict.fromkeys(node for notice in group for node in notice.nodes)))
-        for group in ordered
-    ]
+    return [_as_one(group) for group in ordered]
+
+
+def _as_one(group: list[Notice]) -> Notice:
+    first = group[0]
+    differ = any(notice.text != first.text for notice in group if notice.kind == first.kind)
+    nodes = tuple(dict.fromkeys(node for notice in group for node in notice.nodes))
+    return first._replace(nodes=nodes, text=f"{first.text}, and others" if differ else first.text)
 
 
 class Message(NamedTuple):
@@ -64,7 +68,7 @@ class Message(NamedTuple):
     def to_slack(self) -> dict[str, Any]:
         """Slack reads `<!channel>` and links even with markup off, unless these three are escaped.
 
-        Mattermost takes the same JSON and reads a bare `@all`, so the sign is replaced by its wide form.
+        Other chat servers take the same JSON and may read a bare `@all`, so that sign goes in its wide form.
         """
         text = self.text.translate(
             {ord("&"): "&amp;", ord("<"): "&lt;", ord(">"): "&gt;", ord("@"): "\uff20"}
