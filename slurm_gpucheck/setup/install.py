@@ -46,7 +46,7 @@ class Step(NamedTuple):
 
 
 class Installer:
-    """`slurm_bin` and `slurm_conf` tell hooks where Slurm is: it gives them no PATH, and some no SLURM_CONF."""
+    """`slurm_bin` and `slurm_conf` tell hooks where Slurm is, as their bare environment does not."""
 
     def __init__(self, layout: Layout, slurm_bin: Path | None = None, slurm_conf: str | None = None) -> None:
         self.layout, self.slurm_bin = layout, slurm_bin

@@ -87,7 +87,7 @@ def test_bash_completes_commands_from_env_sh(install, etc):
 
 def test_the_printed_lines_keep_what_a_site_has():
     site = SiteSettings(
-        "Epilog                  = /etc/slurm/epilog.d/*\n"
+        "Epilog                  = /site/epilog.d/*\n"
         "HealthCheckInterval     = 60 sec\n"
         "HealthCheckProgram      = /usr/sbin/nhc\n"
         "Prolog[0]               = /etc/slurm/prolog.sh\n"
@@ -97,7 +97,7 @@ def test_the_printed_lines_keep_what_a_site_has():
     ours = "/etc/slurm-gpucheck"
     assert list(merged_lines(EXAMPLE, site)) == [
         f"# Keep Prolog=/etc/slurm/prolog.sh, and add this line near its top: {ours}/hooks/prolog || exit",
-        f"# Keep Epilog=/etc/slurm/epilog.d/*, and run: ln -s {ours}/hooks/epilog /etc/slurm/epilog.d/zz-gpucheck",
+        f"# Keep Epilog=/site/epilog.d/*, and run: ln -s {ours}/hooks/epilog /site/epilog.d/zz-gpucheck",
         f"HealthCheckProgram={ours}/hooks/healthcheck"
         f"  # to keep your own, first run: ln -s /usr/sbin/nhc {ours}/healthcheck.d/",
         "HealthCheckInterval=60",
