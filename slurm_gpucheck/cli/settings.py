@@ -3,13 +3,27 @@
 from slurm_gpucheck import config as config_file
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.general import SlurmSettings
+from slurm_gpucheck.config.profiles import for_host
+from slurm_gpucheck.errors import ConfigError
 from slurm_gpucheck.slurm.commands import CommandSlurm
 from slurm_gpucheck.slurm.runner import Runner
 
 
 def load_config() -> Config:
-    """The whole config, validated."""
-    return config_file.load()
+    """The whole config, validated: also the parts that a hook reads only when it needs them."""
+    config = config_file.load()
+    if config.checks or config.xid or config.sxid or config.commands:
+        from slurm_gpucheck.checks.runner import Runner as CheckRunner
+
+        CheckRunner(config)
+    try:
+        for name, profile in config.profiles.items():
+            for_host({name: profile}, "")
+            if profile.storage:
+                config_file.section_class("storage")(profile.storage, f"profiles.{name}.storage")
+    except ConfigError as error:
+        raise ConfigError(f"{config.path}: {error}") from None
+    return config
 
 
 def connect(config: Config) -> CommandSlurm:

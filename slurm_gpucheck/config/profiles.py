@@ -6,7 +6,7 @@ from typing import Any
 
 from slurm_gpucheck.config.schema import Section, entries, setting
 from slurm_gpucheck.config.toml import shipped_table
-from slurm_gpucheck.errors import ConfigError
+from slurm_gpucheck.errors import ConfigError, GpucheckError
 from slurm_gpucheck.locations import DATA_DIR
 from slurm_gpucheck.text import suggestion
 
@@ -92,6 +92,24 @@ class Profile(Section):
 
     def verify(self, where: str) -> None:
         self.port_groups = {name: Ports(group, f"{where}.ports.{name}") for name, group in self.ports.items()}
+
+
+def for_host(
+    profiles: Mapping[str, Profile], host: str, known: dict[str, bool] | None = None
+) -> Profile | None:
+    """The first profile whose host list has this host. `known` keeps answers, as the library loads slowly."""
+    known = {} if known is None else known
+    for profile in profiles.values():
+        if profile.hosts and profile.hosts not in known:
+            from slurm_gpucheck.hostlist import expand
+
+            try:
+                known[profile.hosts] = host in expand(profile.hosts)
+            except GpucheckError as error:
+                raise ConfigError(f"profiles.{profile.name}.hosts: {error}") from None
+        if profile.hosts and known[profile.hosts]:
+            return profile
+    return None
 
 
 def shipped_names() -> list[str]:

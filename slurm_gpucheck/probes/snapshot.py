@@ -9,6 +9,7 @@ class Gpu(NamedTuple):
     number: int  # NVML's index
     address: str = ""  # as sysfs spells it; empty if neither NVML nor the bus tells
     errors: dict[str, int] = {}  # NVML call -> error code, but for "not supported" and its kin
+    complete: bool = True  # False if time ran out before all was read
     name: str | None = None
     uuid: str | None = None
     serial: str | None = None
@@ -75,11 +76,8 @@ class PciDevice(NamedTuple):
     address: str
     kind: str  # gpu, nvswitch, nic, or bridge (above one of those)
     device_id: str = ""  # such as 2330
-    driver: str | None = None
-    excluded: bool = False  # a GPU that the driver is told to leave alone
-    minor: int | None = None
-    answers: bool = True  # False when its config space reads as all ones
-    width: int | None = None
+    excluded: bool = False  # a GPU that another driver has, or that NVIDIA's is told to leave alone
+    hidden: bool = False  # a GPU that a job's cgroup or a container keeps from this process
     aer: dict[str, int] = {}  # correctable, nonfatal, fatal
     acs_redirect: bool | None = None
 
@@ -122,7 +120,7 @@ class Host(NamedTuple):
     kernel: str = ""
     modules: tuple[str, ...] = ()  # those of the NVIDIA modules that are loaded
     open_driver: bool | None = None
-    fabric_manager: int | None = None  # its pid; 0 if it is not running; None if processes cannot be seen
+    fabric_manager: int | None = None  # its pid; 0 if it is not running; None if none is needed
     edac: dict[str, int] = {}  # such as mc0/ue_count
     mounts: dict[str, str] = {}  # required path -> ok, missing, hung or an error's text
 
@@ -141,7 +139,7 @@ class Process(NamedTuple):
 class KernelEvent(NamedTuple):
     """Like kernel records about one device, in this boot and since its last verified repair."""
 
-    kind: str  # xid, sxid, off-bus, init-failed, api-mismatch, nic-firmware, nic-power, aer
+    kind: str  # xid, sxid, off-bus, gpu-init, nic-firmware or aer
     address: str
     code: int = 0
     variant: str = ""  # what in the text changes its meaning, such as fatal or nonfatal
@@ -151,7 +149,7 @@ class KernelEvent(NamedTuple):
     times: int = 1
     fresh: int = 0  # how many no earlier check has seen
     pid: int | None = None
-    job: str | None = None
+    job: str | None = None  # the job that had the GPU
 
 
 class KernelLog(NamedTuple):
@@ -163,7 +161,7 @@ class KernelLog(NamedTuple):
 class Job(NamedTuple):
     id: str
     gpus: tuple[int, ...] = ()  # Slurm's indices
-    started: float | None = None  # uptime at its prolog
+    changes: dict[str, int] = {}  # at its epilog: how far each counter rose since its prolog
 
 
 class Rise(NamedTuple):
@@ -197,3 +195,11 @@ class Snapshot(NamedTuple):
             if end >= since:
                 total += amount if start >= since else amount * (end - since) / (end - start)
         return total
+
+    def gpus_of(self, indices: tuple[int, ...]) -> tuple[Gpu, ...]:
+        """Slurm numbers GPUs in the order of their device files, which need not be NVML's order."""
+        by_minor = sorted(self.gpus, key=lambda gpu: gpu.number if gpu.minor is None else gpu.minor)
+        return tuple(gpu for rank, gpu in enumerate(by_minor) if rank in indices)
+
+    def gpu_at(self, address: str) -> Gpu | None:
+        return next((gpu for gpu in self.gpus if gpu.address == address), None)

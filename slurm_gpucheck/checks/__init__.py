@@ -1,0 +1,12 @@
+"""Fast checks: pure functions from a snapshot and a profile to findings.
+
+Every module here is loaded, so a new check is one function. A site's own checks import these names too.
+"""
+
+from slurm_gpucheck.checks.registry import check, fail, unknown, warn
+from slurm_gpucheck.config.profiles import Profile
+from slurm_gpucheck.config.schema import setting
+from slurm_gpucheck.probes.snapshot import Snapshot
+from slurm_gpucheck.results import Action, Finding
+
+__all__ = ["Action", "Finding", "Profile", "Snapshot", "check", "fail", "setting", "unknown", "warn"]

@@ -1,0 +1,84 @@
+"""The host around the GPUs."""
+
+import re
+from collections.abc import Iterator
+
+from slurm_gpucheck.checks import Action, Finding, Profile, Snapshot, check, fail, setting
+from slurm_gpucheck.checks.kernel_log import events, judged, subject_at
+from slurm_gpucheck.checks.rates import rising
+from slurm_gpucheck.probes.snapshot import Host
+
+_HOUR, _EVER = 3600, float("inf")
+_FIRST_DMABUF_KERNEL = (5, 12)
+
+
+@check("aer")
+def aer(
+    node: Snapshot,
+    profile: Profile,
+    *,
+    warn_correctable: int = setting(1000, "Correctable errors in an hour. Our choice."),
+) -> Iterator[Finding]:
+    """No fatal PCIe error on a GPU, an NVSwitch, an expected NIC or a bridge above one, counted or logged."""
+    for device in node.pci:
+        subject = subject_at(node, device.address)
+        if fatal := node.increase(device.address, "aer_fatal", _EVER):
+            yield fail(subject, f"fatal PCIe errors: {fatal:.0f}, expected 0", Action.REBOOT)
+        for severity, warn_at in (("nonfatal", 1), ("correctable", warn_correctable)):
+            count = node.increase(device.address, f"aer_{severity}", _HOUR)
+            yield from rising(subject, f"{severity} PCIe errors", count, _HOUR, warn_at)
+    ours = {device.address for device in node.pci}
+    for event in events(node, "aer"):
+        matters = event.variant == "fatal" and event.address in ours
+        yield from judged(node, event, f"{event.variant} PCIe error logged", "reboot" if matters else "warn")
+
+
+@check("acs", settles=True)
+def acs(node: Snapshot, profile: Profile) -> Iterator[Finding]:
+    """On bare metal, a bridge that redirects slows or hangs GPUDirect. Virtual machines need it on."""
+    on = [device.address for device in node.pci if device.acs_redirect]
+    if on and profile.acs == "off":
+        yield fail(None, f"ACS redirects on {len(on)} PCIe bridges: {', '.join(on[:4])}", Action.CONFIG)
+
+
+def gpudirect_ways(host: Host) -> set[str]:
+    kernel = tuple(int(number) for number in re.findall(r"\d+", host.kernel)[:2])
+    ways = {
+        "peermem": any("peer" in module for module in host.modules),
+        "dmabuf": bool(host.open_driver) and kernel >= _FIRST_DMABUF_KERNEL,
+    }
+    return {way for way, works in ways.items() if works}
+
+
+@check("gpudirect", settles=True)
+def gpudirect(node: Snapshot, profile: Profile) -> Iterator[Finding]:
+    """GPUDirect RDMA has the peermem module, or DMA-BUF: the open driver on Linux 5.12 or later."""
+    wanted = {"any": set(), "either": {"peermem", "dmabuf"}}.get(profile.gpudirect, {profile.gpudirect})
+    if wanted and node.gpus and not wanted & gpudirect_ways(node.host):
+        lacks = {"peermem": "nvidia_peermem is not loaded", "dmabuf": "DMA-BUF is not available"}
+        text = " and ".join(lacks[way] for way in sorted(wanted, reverse=True))
+        yield fail(None, f"no GPUDirect RDMA: {text}", Action.CONFIG)
+
+
+@check("edac")
+def edac(
+    node: Snapshot,
+    profile: Profile,
+    *,
+    warn_corrected: int = setting(1000, "Corrected errors in an hour. Our choice."),
+) -> Iterator[Finding]:
+    """Host memory has had no uncorrectable error in this boot."""
+    for controller in dict.fromkeys(key.partition("/")[0] for key in node.host.edac):
+        if count := node.increase(controller, "ue_count", _EVER):
+            yield fail(controller, f"uncorrectable host memory errors: {count:.0f}", Action.INSPECT)
+        corrected = node.increase(controller, "ce_count", _HOUR)
+        yield from rising(controller, "corrected host memory errors", corrected, _HOUR, warn_corrected)
+
+
+@check("mounts", settles=True)
+def mounts(node: Snapshot, profile: Profile) -> Iterator[Finding]:
+    """Each required mount is there, and answers within 5 s."""
+    words = {"missing": "is not mounted", "hung": "does not answer"}
+    for path, state in node.host.mounts.items():
+        if state != "ok":
+            yield fail(path, words.get(state, f"cannot be used: {state}"), Action.RECHECK)

@@ -1,0 +1,33 @@
+"""The table of Xids and SXids, and a site's overrides of it."""
+
+from collections.abc import Mapping
+from functools import cache
+from typing import Any, cast
+
+from slurm_gpucheck.config.schema import Setting, setting
+from slurm_gpucheck.config.toml import shipped_table
+from slurm_gpucheck.errors import ConfigError
+from slurm_gpucheck.results import Action
+
+# Beside the actions, which fail the node: say nothing, warn, or warn and point at the job.
+VERDICTS = ("ignore", "warn", "application", *(action.value for action in Action if action.rank))
+_VERDICT = cast(Setting, setting("warn", "", choices=VERDICTS))
+
+
+def overrides(table: Mapping[str, Any], where: str) -> dict[int, str]:
+    for code in table:
+        if not code.isdecimal():
+            raise ConfigError(f'{where}.{code}: the key must be a number, as in 79 = "reboot"')
+    return {int(code): _VERDICT.convert(value, f"{where}.{code}") for code, value in table.items()}
+
+
+def look_up(kind: str, code: int, variant: str) -> tuple[str, str]:
+    """The verdict and the meaning of an `xid` or `sxid`."""
+    table = _shipped()[kind]
+    entry = table.get(str(code), table["other"])
+    return entry.get("by_text", {}).get(variant, entry["verdict"]), entry["meaning"]
+
+
+@cache
+def _shipped() -> dict[str, Any]:
+    return shipped_table("xid")

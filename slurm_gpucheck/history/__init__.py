@@ -1,0 +1,1 @@
+"""What happened to each node, in SQLite on the sweeper's host."""

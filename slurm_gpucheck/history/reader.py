@@ -1,0 +1,148 @@
+"""Reading the history, which needs no right to write."""
+
+import json
+import os
+import sqlite3
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from slurm_gpucheck.history.model import Event, Evidence, Kind, Measured, Record, Run
+from slurm_gpucheck.history.schema import TABLES, HistoryError, checked_version, default_path
+from slurm_gpucheck.results import GpuIdentity, Measurement
+
+BUSY_SECONDS = 30
+
+
+class HistoryReader:
+    """Threads may share one. Every method raises HistoryError."""
+
+    def __init__(self, path: str | None = None) -> None:
+        """With no file yet, it reads as empty and `exists` is false."""
+        self.path = path or default_path()
+        self.exists = os.path.exists(self.path)
+        self._lock = threading.RLock()
+        with self._guarded():
+            self._connection = self._connect()
+
+    def _connect(self) -> sqlite3.Connection:
+        if self.exists:
+            # With no writer there is no log, and a user who may not create one must read without it.
+            may_share = os.path.exists(f"{self.path}-wal") or os.access(self.path, os.W_OK)
+            uri = f"{Path(self.path).absolute().as_uri()}?{'mode=ro' if may_share else 'immutable=1'}"
+            connection = sqlite3.connect(uri, BUSY_SECONDS, uri=True, check_same_thread=False)
+            if checked_version(connection, self.path):
+                return connection
+            connection.close()
+        empty = sqlite3.connect(":memory:", check_same_thread=False)
+        empty.executescript(TABLES)
+        return empty
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            except (sqlite3.Error, OSError) as error:
+                raise HistoryError(f"{self.path}: {error}") from None
+
+    def close(self) -> None:
+        with self._guarded():
+            self._connection.close()
+
+    def query(self, sql: str, *values: Any) -> list[Any]:
+        """Rows of any statement on the tables of schema.py."""
+        with self._guarded():
+            return self._connection.execute(sql, values).fetchall()
+
+    def events(
+        self,
+        *,
+        nodes: Sequence[str] = (),
+        kinds: Sequence[Kind] = (),
+        check: str | None = None,
+        serial: str | None = None,
+        job: str | None = None,
+        since: float | None = None,
+        until: float | None = None,
+        after_id: int | None = None,
+        limit: int | None = None,
+    ) -> list[Event]:
+        """Oldest first. `limit` keeps the newest."""
+        # A unary plus keeps SQLite off the broad indexes when a narrow one applies.
+        broad = "+" if nodes or serial or job or after_id is not None else ""
+        where, values = _where(
+            {
+                _among("node", nodes): _one_or_json(nodes),
+                _among(f"{broad}kind", kinds): _one_or_json([kind.value for kind in kinds]),
+                f'{broad}"check" = ?': check,
+                "serial = ?": serial,
+                "job = ?": job,
+                "time >= ?": since,
+                "time <= ?": until,
+                "id > ?": after_id,
+            }
+        )
+        order = "time DESC, id DESC" if after_id is None else "id DESC"
+        rows = self.query(f"SELECT * FROM events {where} ORDER BY {order} LIMIT ?", *values, limit or -1)
+        return [_event(row) for row in reversed(rows)]
+
+    def records(self) -> dict[str, Record]:
+        return {node: _record(fields) for node, fields in self.query("SELECT node, fields FROM records")}
+
+    def record(self, node: str) -> Record | None:
+        rows = self.query("SELECT fields FROM records WHERE node = ?", node)
+        return _record(rows[0][0]) if rows else None
+
+    def measurements(
+        self, *, nodes: Sequence[str] = (), since: float | None = None, latest: bool = False
+    ) -> list[Measured]:
+        """Oldest first. `latest` keeps the newest of each node, check, name and device."""
+        where, values = _where({_among("node", nodes): _one_or_json(nodes), "time >= ?": since})
+        time, group = ("max(time)", 'GROUP BY node, "check", name, device') if latest else ("time", "")
+        columns = f'{time}, node, run, name, value, unit, device, "check"'
+        rows = self.query(f"SELECT {columns} FROM measurements {where} {group} ORDER BY 1", *values)
+        return [Measured(time, node, Measurement(*rest), run) for time, node, run, *rest in rows]
+
+    def evidence(self, node: str, limit: int = 10) -> list[Evidence]:
+        """Newest first."""
+        rows = self.query("SELECT * FROM evidence WHERE node = ? ORDER BY time DESC LIMIT ?", node, limit)
+        return [Evidence(row[0], node, row[2], json.loads(row[3]), json.loads(row[4])) for row in rows]
+
+    def gpus(self, node: str) -> list[GpuIdentity]:
+        """The card last seen in each slot, so a dead one is still named."""
+        rows = self.query("SELECT address, serial, uuid, model FROM gpus WHERE node = ? ORDER BY 1", node)
+        return [GpuIdentity(*row) for row in rows]
+
+    def runs(self, limit: int = 20) -> list[Run]:
+        """Newest first."""
+        rows = map(Run._make, self.query("SELECT * FROM runs ORDER BY id DESC LIMIT ?", limit))
+        return [run._replace(checks=tuple(str(run.checks).split(","))) for run in rows]
+
+    def notes(self, topic: str) -> dict[str, Any]:
+        """Small values that must outlive a restart, by key."""
+        rows = self.query("SELECT key, value FROM notes WHERE topic = ?", topic)
+        return {key: json.loads(value) for key, value in rows}
+
+
+def _among(column: str, values: Sequence[object]) -> str:
+    return f"{column} = ?" if len(values) == 1 else f"{column} IN (SELECT value FROM json_each(?))"
+
+
+def _one_or_json(values: Sequence[str]) -> str | None:
+    return json.dumps(list(values)) if len(values) > 1 else next(iter(values), None)
+
+
+def _where(conditions: dict[str, Any]) -> tuple[str, list[Any]]:
+    given = {condition: value for condition, value in conditions.items() if value is not None}
+    return f"WHERE {' AND '.join(given)}" if given else "", list(given.values())
+
+
+def _event(row: Any) -> Event:
+    return Event._make((*row[:2], Kind(row[2]), *row[3:9], tuple(json.loads(row[9])), *row[10:]))
+
+
+def _record(fields: str) -> Record:
+    return Record(**{key: value for key, value in json.loads(fields).items() if key in Record._fields})

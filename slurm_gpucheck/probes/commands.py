@@ -1,0 +1,49 @@
+"""The site's Nagios-style commands, all at once."""
+
+import os
+import time
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from slurm_gpucheck.config.general import SiteCommand
+from slurm_gpucheck.probes.child import Child, Send
+from slurm_gpucheck.results import Action, Finding, Status
+from slurm_gpucheck.text import one_line
+
+_STATUSES = {0: Status.PASS, 1: Status.WARN, 2: Status.FAIL}
+_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"  # Slurm gives hooks none
+
+
+def start(commands: Mapping[str, SiteCommand], phase: str) -> Callable[[float], tuple[Finding, ...]]:
+    """Starts those that are due. Call the result with a deadline."""
+    due = {n: c for n, c in commands.items() if c.mode != "off" and phase in (*c.phases, "deep")}
+    children = {name: Child(partial(_run, command, phase)) for name, command in due.items()}
+    started = time.monotonic()
+
+    def finish(deadline: float) -> tuple[Finding, ...]:
+        findings = []
+        for name, child in children.items():
+            answers = list(child.messages(min(deadline, started + due[name].timeout_seconds + 1)))
+            code, output = answers[0] if answers else (None, f"gave no answer ({child.outcome})")
+            status = _STATUSES.get(code, Status.UNKNOWN)  # type: ignore[arg-type]
+            summary = one_line(output.strip().partition("\n")[0].partition("|")[0].strip(), 160)
+            action = Action(due[name].action) if status is Status.FAIL else Action.NONE
+            if status is not Status.PASS:
+                findings.append(Finding(name, status, f"{name}: {summary or f'exit {code}'}", action))
+        return tuple(findings)
+
+    return finish
+
+
+def _run(command: SiteCommand, phase: str, send: Send) -> None:
+    import signal
+    import subprocess
+
+    env = {"PATH": _DEFAULT_PATH, **os.environ, "GPUCHECK_PHASE": phase}
+    output = os.memfd_create("output")  # a pipe could be held open by what the command leaves behind
+    process = subprocess.Popen(command.command, stdout=output, stderr=output, env=env, start_new_session=True)
+    try:
+        send((process.wait(command.timeout_seconds), os.pread(output, 4096, 0).decode(errors="replace")))
+    except subprocess.TimeoutExpired:
+        os.killpg(process.pid, signal.SIGKILL)
+        send((None, f"no answer in {command.timeout_seconds:g} s"))
