@@ -9,7 +9,7 @@ NO_PERMISSION, INSUFFICIENT_POWER, NOT_LOADED, NO_LIBRARY, BAD_INFOROM = 4, 8, 9
 GPU_IS_LOST, RESET_REQUIRED, BLOCKED, VERSION_MISMATCH = 15, 16, 17, 18
 _OUR_OWN_TROUBLE = {
     NO_PERMISSION: "this user may not use it",
-    NO_LIBRARY: "libnvidia-ml.so.1 was not found; hooks get no LD_LIBRARY_PATH, so add its folder to ldconfig",
+    NO_LIBRARY: "libnvidia-ml.so.1 was not found; hooks get no LD_LIBRARY_PATH, so use ldconfig",
     13: "the driver is older than nvidia-ml-py expects",
     BLOCKED: "a cgroup or a container blocks it",
     20: "the host is out of memory",

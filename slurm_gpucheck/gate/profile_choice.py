@@ -17,7 +17,7 @@ def choose(
     last: str = "",
     host_lists: dict[str, bool] | None = None,
 ) -> Profile:
-    """`last` is the name of the node's last profile, so that losing every GPU does not make it a CPU node."""
+    """`last` names the node's last profile: losing GPUs must not turn it into a smaller kind of node."""
     try:
         listed = for_host(config.profiles, node, host_lists)
     except ConfigError as error:
@@ -32,7 +32,8 @@ def choose(
         fitting = [p for p in candidates if nvidia and _fits(p, gpu_ids, product, config.default_profile)]
         if fitting:
             # A node can lose GPUs but not gain them: the smallest profile that is large enough.
-            return min(fitting, key=lambda p: (p.gpus < len(gpu_ids), abs(p.gpus - len(gpu_ids))))
+            least = max([len(gpu_ids), *(p.gpus for p in fitting if p.name == last)])
+            return min(fitting, key=lambda p: (p.gpus < least, abs(p.gpus - least)))
     return Profile()
 
 

@@ -117,12 +117,13 @@ def locked() -> Iterator[Stored]:
 
 
 def clear_latches() -> None:
-    """After a verified repair or a release: forgets this boot's kernel events and counter rises."""
+    """After a verified repair or a release: forgets kernel events, counter rises and the last profile."""
     from slurm_gpucheck.probes import kmsg
 
     with locked() as stored:
         stored.state.cursor = kmsg.read(stored.state.cursor)[1]
         stored.state.forgive()
+        stored.state.profile = ""
         stored.save()
         stored.save("repaired.json")
     if stored.problem:

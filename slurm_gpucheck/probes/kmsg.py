@@ -12,18 +12,20 @@ _MAX_SECONDS = 5.0  # a live flood never ends; the next check goes on from the c
 _MAX_LINE = 400
 _ADDRESS = r"(?P<address>[0-9a-fA-F]{4,8}:[0-9a-fA-F]{2}:[0-9a-fA-F]{2}(?:\.[0-7])?)"
 _NIC_FAULTS = (
-    r"health compromised|unrecoverable|firmware internal error|Fatal error \d+ detected|health recovery failed"
-    r"|timeout\. Will cause a leak|cmd_exec timeout|health poll failed"
+    r"health compromised|unrecoverable|firmware internal error|Fatal error \d+ detected"
+    r"|health recovery failed|timeout\. Will cause a leak|cmd_exec timeout|health poll failed"
+    r"|(?P<variant>High Temperature)"
 )
+_FATALITY = "(?P<variant>Fatal|Non-fatal)"
 _SEVERITY = r"Uncorrect\w+ \((?P<variant>Fatal|Non-Fatal)\)"
 # Each is matched at the start of a message, where no process name can stand. The key must be in the text.
 _SHAPES = (
     ("xid", "Xid", rf"NVRM: Xid \((?:PCI:)?{_ADDRESS}[^)]*\): (?P<code>\d+)(?:, pid='?(?P<pid>\d+))?"),
-    ("sxid", "SXid", rf"nvidia-nvswitch\d*: SXid \(PCI:{_ADDRESS}\): (?P<code>\d+)(?:, (?P<variant>Fatal|Non-fatal))?"),  # noqa: E501
+    ("sxid", "SXid", rf"nvidia-nvswitch\d*: SXid \(PCI:{_ADDRESS}\): (?P<code>\d+)(?:, {_FATALITY})?"),
     ("off-bus", "fallen", rf"NVRM: (?:GPU (?:at )?|The NVIDIA GPU ){_ADDRESS}.*fallen off the bus"),
     ("off-bus", "fallen", r"NVRM: fallen off the bus"),
     ("gpu-init", "RmInit", rf"NVRM: (?:GPU {_ADDRESS}: )?RmInitAdapter failed"),
-    ("nic-firmware", "mlx5", rf"mlx5_core {_ADDRESS}[^:]*: .*?(?:{_NIC_FAULTS}|(?P<variant>High Temperature))"),
+    ("nic-firmware", "mlx5", rf"mlx5_core {_ADDRESS}[^:]*: .*?(?:{_NIC_FAULTS})"),
     ("aer", "Uncorrect", rf"\S+ {_ADDRESS}: (?:AER: )?PCIe Bus Error: severity={_SEVERITY}"),
     ("aer", "Uncorrect", rf"pcieport \S+: AER: (?:Multiple )?{_SEVERITY} error.*? {_ADDRESS}"),
 )  # fmt: skip
