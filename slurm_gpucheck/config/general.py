@@ -37,6 +37,9 @@ class GateSettings(Section):
     nvml_silence_seconds: float = setting(
         10.0, "An NVML call silent for this long is a hung driver.", least=0.1, most=17
     )
+    prove_boots: bool = setting(
+        False, "Drain a new or rebooted node until it has passed the sweeper's suite in that boot."
+    )
     mounts: tuple[str, ...] = setting((), "Mount points that every node needs. A profile can add more.")
 
 
@@ -46,6 +49,10 @@ class SlurmSettings(Section):
     bin_dir: str = setting("", "The folder of `scontrol`, if it is not on PATH or in a usual place.")
     conf: str = setting("", "slurm.conf, if not at its default path: HealthCheckProgram gets no SLURM_CONF.")
     timeout_seconds: float = setting(15.0, "The limit on one Slurm call. Hooks allow less.", least=0.1)
+    job_options: tuple[str, ...] = setting(
+        (), "More options for the jobs of `sweep` and `scan`, such as `--account=admin`."
+    )
+    mpi: str = setting("pmix", "srun's `--mpi` for nccl-tests across nodes.")
 
 
 class SiteCommand(Section):

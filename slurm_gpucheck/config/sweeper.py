@@ -2,6 +2,7 @@
 
 from slurm_gpucheck.config.general import DEEP_CHECKS
 from slurm_gpucheck.config.schema import Section, setting
+from slurm_gpucheck.errors import ConfigError
 
 
 class SweeperSettings(Section):
@@ -13,3 +14,41 @@ class SweeperSettings(Section):
         choices=DEEP_CHECKS,
     )
     command: str = setting("", "The `gpucheck` to start on nodes. By default, the path of this one.")
+    level: str = setting("quick", "The level of that suite.", choices=("quick", "full"))
+    backend: str = setting(
+        "auto", "`auto`: pyslurm where it is installed and works.", choices=("auto", "commands", "pyslurm")
+    )
+    interval_seconds: float = setting(2.0, "The wait between two looks at Slurm.", least=0.1, most=60)
+    watch_seconds: float = setting(
+        2.0, "The wait between fast checks of nodes that wait for their fault to go. 0: off.", most=3600
+    )
+    max_nodes: int = setting(64, "Nodes under test at once.", least=1)
+    batch_nodes: int = setting(16, "Nodes in one test job.", least=1)
+    start_seconds: float = setting(60.0, "A test job that has not started by then is given up.", least=1)
+    test_minutes: int = setting(30, "A test job's time limit, on top of its GPU load.", least=1)
+    borrow: bool = setting(True, "Whether tests across nodes may borrow two idle healthy nodes as partners.")
+    retry_seconds: float = setting(60.0, "The wait after a failed test. It doubles each time.", least=0.1)
+    max_retry_seconds: float = setting(3600.0, "The longest such wait.", least=0.1)
+    reset: bool = setting(False, "Whether the sweeper may reset GPUs. Nodes read this too.")
+    reset_command: tuple[str, ...] = setting(
+        ("nvidia-smi", "--gpu-reset"), "What resets a node's GPUs. No shell is involved."
+    )
+    reboot: bool = setting(False, "Whether the sweeper may reboot nodes, through Slurm's RebootProgram.")
+    reboot_seconds: float = setting(1800.0, "A node that is not back by then is held.", least=1)
+    max_remedies: int = setting(2, "A node is held after this many remedies that did not help.", least=1)
+    max_rebooting: int = setting(8, "Nodes rebooting at once.", least=1)
+    repeat_limit: int = setting(5, "A node or card drained this often is held although it passes. 0: never.")
+    repeat_days: float = setting(7.0, "The window of that count.", least=0.001)
+    idle_test_hours: float = setting(0.0, "Test idle nodes whose last pass is older than this. 0: off.")
+    idle_test_nodes: int = setting(4, "Idle nodes under such a test at once.", least=1)
+    adopt: tuple[str, ...] = setting(
+        (), "Others' drain reasons to treat as ours, as globs, such as `Kill task failed*`."
+    )
+    history_days: float = setting(365.0, "Older history is dropped.", least=1)
+
+    def verify(self, where: str) -> None:
+        for key in ("checks", "reset_command"):
+            if not getattr(self, key):
+                raise ConfigError(f"{where}.{key} is empty")
+        if any(not pattern.strip("*? ") for pattern in self.adopt):
+            raise ConfigError(f"{where}.adopt would take every person's drain: name each reason")

@@ -5,6 +5,7 @@ import time
 
 from slurm_gpucheck import config as config_file
 from slurm_gpucheck.config import Config
+from slurm_gpucheck.config.general import GateSettings
 from slurm_gpucheck.errors import GpucheckError
 from slurm_gpucheck.gate import engine, log, state
 from slurm_gpucheck.gate.hook import REQUEUE
@@ -67,6 +68,10 @@ def _check(config: Config, phase: str, reader: Child, deadline: float) -> Report
     if request == "skip":
         return None
     report, node, _ = engine.run_checks(config, phase, reader=reader, deadline=deadline)
+    if config.section(GateSettings).prove_boots and not report.failures:
+        from slurm_gpucheck.gate import proof
+
+        report = report._replace(findings=(*report.findings, *proof.missing(node)))
     gpus = node.gpus_of(node.job.gpus) if node.job else ()
     if request == "deep" and phase == "prolog" and gpus and not report.failures:
         deep = job_request.deep_report(config, [gpu.address for gpu in gpus], deadline)

@@ -52,7 +52,7 @@ class Verdict:
 
     def _enforce(self, report: Report) -> None:
         slurm = self._connect(_DRAIN_SECONDS)
-        allowed, why = restrain(self.config, slurm, report.node, report.failures)
+        allowed, why = restrain(self.config, slurm, report.failures)
         if not allowed:
             self._withhold(why, report)
             return
@@ -114,4 +114,4 @@ def _is_under_test(slurm: CommandSlurm, node: Node) -> bool:
         return False
     from slurm_gpucheck.hostlist import expand
 
-    return any(r.ours and r.active and node.name in expand(r.nodes) for r in slurm.reservations())
+    return any(r.is_fence and r.active and node.name in expand(r.nodes) for r in slurm.reservations())

@@ -6,6 +6,10 @@ import select
 import time
 from collections.abc import Callable, Iterator
 
+TYPE_CHECKING = False  # spares the import of typing
+if TYPE_CHECKING:
+    from typing import Any
+
 Send = Callable[[object], None]
 _SIGKILL = 9  # the signal module takes a millisecond to import
 _HEADER = 4
@@ -25,7 +29,7 @@ class Child:
         os.close(writer)
         self.outcome = "running"  # then: ended, silent, late, or the text of its exception
 
-    def messages(self, deadline: float, silence: float = 1e9) -> "Iterator[tuple]":  # type: ignore[type-arg]
+    def messages(self, deadline: float, silence: float = 1e9) -> "Iterator[Any]":
         """What it sends until it ends, is silent too long, or the monotonic deadline passes."""
         poller, pending = select.poll(), b""
         poller.register(self._pipe)
@@ -57,7 +61,7 @@ class Child:
 
 
 def _serve(work: Callable[[Send], object], writer: int) -> None:
-    def send(message: object, last: bool = False) -> None:
+    def send(message: "Any", last: bool = False) -> None:
         data = marshal.dumps((last, message))
         os.write(writer, len(data).to_bytes(_HEADER, "big") + data)
 

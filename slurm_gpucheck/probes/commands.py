@@ -10,7 +10,7 @@ from slurm_gpucheck.probes.child import Child, Send
 from slurm_gpucheck.results import Action, Finding, Status
 from slurm_gpucheck.text import one_line
 
-_STATUSES = {0: Status.PASS, 1: Status.WARN, 2: Status.FAIL}
+_STATUSES: dict[int | None, Status] = {0: Status.PASS, 1: Status.WARN, 2: Status.FAIL}
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"  # Slurm gives hooks none
 
 
@@ -25,7 +25,7 @@ def start(commands: Mapping[str, SiteCommand], phase: str) -> Callable[[float], 
         for name, child in children.items():
             answers = list(child.messages(min(deadline, started + due[name].timeout_seconds + 1)))
             code, output = answers[0] if answers else (None, f"gave no answer ({child.outcome})")
-            status = _STATUSES.get(code, Status.UNKNOWN)  # type: ignore[arg-type]
+            status = _STATUSES.get(code, Status.UNKNOWN)
             summary = one_line(output.strip().partition("\n")[0].partition("|")[0].strip(), 160)
             action = Action(due[name].action) if status is Status.FAIL else Action.NONE
             if status is not Status.PASS:

@@ -20,7 +20,8 @@ def is_configured(runner: Runner) -> bool:
     if named:
         return os.path.exists(named)
     beside_the_commands = Path(runner.program("scontrol")).resolve().parents[1] / "etc/slurm.conf"
-    return "SLURM_CONF_SERVER" in os.environ or any(map(os.path.exists, (*_USUAL_FILES, beside_the_commands)))
+    usual = [*_USUAL_FILES, str(beside_the_commands)]
+    return "SLURM_CONF_SERVER" in os.environ or any(map(os.path.exists, usual))
 
 
 class SiteSettings:

@@ -2,26 +2,22 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from slurm_gpucheck.errors import SlurmError
-from slurm_gpucheck.slurm.model import Node, Reservation
+from slurm_gpucheck.slurm.model import Job, Node, Reservation
 from slurm_gpucheck.slurm.runner import Runner
 
-_NODE_FIELDS = (
-    "NodeList",
-    "StateComplete",
-    "Reason",
-    "User",
-    "TimeStamp",
-    "Comment",
-    "PartitionName",
-    "Gres",
-)
+_NODE_FIELDS = "NodeList StateComplete Reason User TimeStamp Comment PartitionName Available Gres".split()
+_JOB_FIELDS = "JobID State Partition Reason NodeList Name admin_comment".split()
 _EMPTY = ("(null)", "none", "Unknown")
 
 
 class CommandSlurm:
+    """Its methods are the interface: another back end overrides those that it can do better."""
+
+    name = "Slurm's commands"
+
     def __init__(self, runner: Runner) -> None:
         self.runner = runner
 
@@ -29,17 +25,12 @@ class CommandSlurm:
         """All nodes, or those of `names` that exist, in one call."""
         if names is not None and not names:
             return []
-        # Reasons and comments can hold anything, line breaks too, so fields end in a mark nobody can guess.
-        mark = f"|{os.urandom(6).hex()}|"
-        only = [f"--nodes={','.join(names)}"] if names else []
-        layout = ",".join(f"{field}:{mark}" for field in _NODE_FIELDS)
-        output = self.runner.run("sinfo", "--noheader", "--all", "--Node", *only, f"--Format={layout}")
+        only = [f"--nodes={_listed(names)}"] if names else []
         found: dict[str, Node] = {}
-        cells = iter("" if cell in _EMPTY else cell for cell in output.split(mark))
-        for row in zip(*[cells] * len(_NODE_FIELDS), strict=False):
-            name, state, reason, user, since, comment, partition, gres = row
-            name = name.strip()
-            partitions = (*found[name].partitions, partition) if name in found else (partition,)
+        for row in self._rows("sinfo", _NODE_FIELDS, "--Node", *only):
+            name, state, reason, user, since, comment, partition, available, gres = row
+            partitions = found[name].partitions if name in found else ()
+            partitions += (partition,) if available == "up" else ()
             states = frozenset(state.lower().split("+"))
             found[name] = Node(name, states, reason, user, _seconds(since), comment, partitions, gres)
         return list(found.values())
@@ -57,11 +48,16 @@ class CommandSlurm:
         """Unlike RESUME, this leaves a person's DOWN in place."""
         self._update_nodes(names, "state=undrain")
 
+    def reboot(self, name: str) -> None:
+        """With neither ASAP nor a next state: both can return the node to service untested."""
+        self.runner.run("scontrol", "reboot", name)
+
     def set_comment(self, name: str, comment: str) -> None:
         self._update_nodes([name], f"comment={comment}")
 
     def set_admin_comment(self, job_id: str, comment: str) -> None:
-        self.runner.run("scontrol", "update", f"jobid={job_id}", f"admincomment={comment}")
+        """Adds to what is there: other tools use the field too."""
+        self.runner.run("scontrol", "update", f"jobid={job_id}", f"admincomment+={comment}")
 
     def reservations(self) -> list[Reservation]:
         found = []
@@ -81,8 +77,57 @@ class CommandSlurm:
                 )
         return found
 
+    def reserve(self, name: str, nodes: Sequence[str], start: str = "now", minutes: str = "infinite") -> None:
+        """For root alone. A fence never ends by itself, as a waiting job would start at that moment."""
+        self.runner.run(
+            "scontrol", "create", "reservation", f"reservationname={name}", f"starttime={start}",
+            f"duration={minutes}", "users=root", f"nodes={_listed(nodes)}", "flags=MAINT,IGNORE_JOBS",
+        )  # fmt: skip
+
+    def delete_reservation(self, name: str) -> None:
+        self.runner.run("scontrol", "delete", f"reservationname={name}")
+
+    def jobs(self, *filters: str) -> list[Job]:
+        """`filters` are squeue's options."""
+        return [
+            Job(job_id, state.lower(), tuple(partition.split(",")), *rest)
+            for job_id, state, partition, *rest in self._rows("squeue", _JOB_FIELDS, *filters)
+        ]
+
+    def submit(self, script: str, *options: str) -> str:
+        """Returns the batch job's id."""
+        options = (*self.runner.settings.job_options, *options)
+        return self.runner.run("sbatch", "--parsable", *options, stdin=script).strip().partition(";")[0]
+
+    def cancel(self, *filters: str) -> None:
+        """`filters` are job ids or scancel's options. A job that has ended is no error."""
+        self.runner.run("scancel", "--quiet", *filters)
+
+    def switches(self) -> dict[str, str]:
+        """Each leaf switch or block, with its host list. Empty if Slurm has no topology."""
+        lines = self.runner.run("scontrol", "show", "topology").splitlines()
+        rows = (dict(re.findall(r"(\w+)=(\S+)", line)) for line in lines)
+        leaves = (row for row in rows if "Nodes" in row and row.get("Level", "0") == "0")
+        return {name: row["Nodes"] for row in leaves if (name := row.get("SwitchName", row.get("BlockName")))}
+
+    def _rows(self, program: str, fields: Sequence[str], *options: str) -> Iterator[tuple[str, ...]]:
+        # Reasons and comments can hold anything, line breaks too, so fields end in a mark nobody can guess.
+        mark = f"|{os.urandom(6).hex()}|"
+        layout = ",".join(f"{field}:{mark}" for field in fields)
+        output = self.runner.run(program, "--noheader", "--all", *options, f"--Format={layout}")
+        cells = iter("" if cell in _EMPTY else cell for cell in output.split(mark))
+        return ((first.strip(), *rest) for first, *rest in zip(*[cells] * len(fields), strict=False))
+
     def _update_nodes(self, names: Sequence[str], *changes: str) -> None:
-        self.runner.run("scontrol", "update", f"nodename={','.join(names)}", *changes)
+        self.runner.run("scontrol", "update", f"nodename={_listed(names)}", *changes)
+
+
+def _listed(names: Sequence[str]) -> str:
+    if len(names) < 100:  # spares hooks the import; only a long list could pass the limit of an argument
+        return ",".join(names)
+    from slurm_gpucheck.hostlist import fold
+
+    return fold(names)
 
 
 def _seconds(text: str) -> float | None:

@@ -5,6 +5,11 @@ from typing import NamedTuple
 from slurm_gpucheck.results import Reason
 
 RESERVATION_PREFIX = "gpucheck-"
+FENCE_PREFIX = f"{RESERVATION_PREFIX}test."
+_NOT_READY = frozenset(
+    "completing not_responding no_respond fail invalid invalid_reg reboot_requested reboot_issued reboot "
+    "power_down powered_down powering_down powering_up power_up".split()
+)
 
 
 class Node(NamedTuple):
@@ -14,13 +19,28 @@ class Node(NamedTuple):
     reason_user: str = ""
     reason_time: float | None = None
     comment: str = ""
-    partitions: tuple[str, ...] = ()
+    partitions: tuple[str, ...] = ()  # those that are up
     gres: str = ""
 
     @property
     def out_of_service(self) -> bool:
         """By the flags, never by the reason: some releases keep a reason after a resume."""
         return not self.states.isdisjoint(("drain", "down", "fail"))
+
+    @property
+    def idle(self) -> bool:
+        """Up, with no job running or completing. It may be drained."""
+        return "idle" in self.states and self.states.isdisjoint(_NOT_READY)
+
+    @property
+    def answers(self) -> bool:
+        """Whether its slurmd can be expected to start a task."""
+        return self.states.isdisjoint(_NOT_READY - {"completing", "reboot_requested"} | {"down", "future"})
+
+    @property
+    def available(self) -> bool:
+        """Ready for a job right now."""
+        return self.idle and bool(self.partitions) and self.states <= {"idle", "cloud", "dynamic_norm"}
 
     @property
     def our_reason(self) -> Reason | None:
@@ -39,3 +59,22 @@ class Reservation(NamedTuple):
     @property
     def ours(self) -> bool:
         return self.name.startswith(RESERVATION_PREFIX)
+
+    @property
+    def is_fence(self) -> bool:
+        """A fence keeps jobs off nodes under test. Its name is `gpucheck-test.ID.CAUSE.CAUSE...`."""
+        return self.name.startswith(FENCE_PREFIX)
+
+    @property
+    def causes(self) -> list[str]:
+        return self.name.split(".")[2:] if self.is_fence else []
+
+
+class Job(NamedTuple):
+    id: str
+    state: str  # in lower case
+    partitions: tuple[str, ...] = ()
+    reason: str = ""  # why it is pending
+    nodes: str = ""  # a host list
+    name: str = ""
+    admin_comment: str = ""

@@ -17,9 +17,12 @@ _PERSONAL = ("SINFO_", "SQUEUE_", "SCONTROL_", "SCANCEL_", "SBATCH_", "SALLOC_")
 
 
 class Runner:
-    def __init__(self, settings: SlurmSettings, deadline: float | None = None) -> None:
-        """`deadline`, on the monotonic clock, bounds all calls together."""
-        self.settings, self.deadline = settings, deadline
+    def __init__(self, settings: SlurmSettings, deadline: float | None = None, lock: int | None = None) -> None:
+        """`deadline`, on the monotonic clock, bounds all calls together.
+
+        Each call inherits the file `lock`, so a write that outlives its caller still keeps a successor out.
+        """
+        self.settings, self.deadline, self.lock = settings, deadline, lock
 
     def program(self, name: str) -> str:
         folders = self.settings.bin_dir or ":".join(filter(None, [os.environ.get("PATH"), _USUAL_FOLDERS]))
@@ -36,18 +39,22 @@ class Runner:
 
     def run(self, name: str, *arguments: str, stdin: str = "") -> str:
         """The command's output, with times as Unix seconds. Raises SlurmError."""
+        return self.execute(name, [self.program(name), *arguments], stdin)
+
+    def execute(self, name: str, command: list[str], stdin: str = "") -> str:
         limit = self.settings.timeout_seconds
         if self.deadline is not None:
             limit = max(0.0, min(limit, self.deadline - time.monotonic()))
         try:
             done = subprocess.run(
-                [self.program(name), *arguments],
+                command,
                 input=stdin,
                 capture_output=True,
                 encoding="utf-8",
                 errors="replace",
                 env=self.environment() | {"SLURM_TIME_FORMAT": "%s"},
                 timeout=limit,
+                pass_fds=() if self.lock is None else (self.lock,),
             )
         except subprocess.TimeoutExpired:
             raise SlurmError(f"{name} gave no answer in {limit:.0f} s: is slurmctld up?") from None

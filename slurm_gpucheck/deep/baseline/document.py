@@ -39,7 +39,8 @@ class Entry(NamedTuple):
             return []
         if not isinstance(self.node, yaml.MappingNode):
             self.refuse("must hold `key: value` lines")
-        merged, own = {}, {}
+        merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
+        own = {}
         for key, value in self.node.value:
             if key.tag == _MERGE:
                 merged |= self._merged(value)
