@@ -38,7 +38,6 @@ COMMANDS = {
     "sweep": "sweep",
     "why": "why",
     # Hidden: what the controlling side starts on nodes through Slurm.
-    "node-repair": "node_repair",
     "node-task": "node_task",
 }
 

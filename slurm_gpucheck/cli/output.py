@@ -39,6 +39,15 @@ def print_line(*parts: object) -> None:
     console().print(*map(cell, parts), soft_wrap=True)
 
 
+def notice(text: str) -> None:
+    """An aside, which stays out of a pipe."""
+    click.echo(f"gpucheck: {one_line(text)}", err=True)
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     from rich.table import Table
 

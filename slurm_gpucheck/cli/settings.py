@@ -20,7 +20,9 @@ def load_config() -> Config:
         for name, profile in config.profiles.items():
             for_host({name: profile}, "")
             if profile.storage:
-                config_file.section_class("storage")(profile.storage, f"profiles.{name}.storage")
+                presets, where = dict(profile.storage), f"profiles.{name}.storage"
+                config_file.section_class("ingest")(presets.pop("ingest", {}), f"{where}.ingest")
+                config_file.section_class("storage")(presets, where)
     except ConfigError as error:
         raise ConfigError(f"{config.path}: {error}") from None
     return config

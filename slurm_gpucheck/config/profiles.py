@@ -88,7 +88,9 @@ class Profile(Section):
     ports: dict[str, Any] = setting({}, "Groups of RDMA ports, as tables.", item=object)
     floors: Floors = setting(Floors(), "Floors for deep checks, as a table.")
     nccl_env: dict[str, str] = setting({}, "Environment for NCCL checks.")
-    storage: dict[str, Any] = setting({}, "Presets: any key of `[storage]`.", item=object)
+    storage: dict[str, Any] = setting(
+        {}, "Presets: any key of `[storage]`, and under `ingest` any of `[ingest]`.", item=object
+    )
 
     def verify(self, where: str) -> None:
         self.port_groups = {name: Ports(group, f"{where}.ports.{name}") for name, group in self.ports.items()}

@@ -38,7 +38,9 @@ def python(module: str, *arguments: str) -> list[str]:
     return [sys.executable, "-c", code, *arguments]
 
 
-def spawn(command: Sequence[str], env: Mapping[str, str] | None = None, **files: Any) -> "subprocess.Popen[bytes]":
+def spawn(
+    command: Sequence[str], env: Mapping[str, str] | None = None, **files: Any
+) -> "subprocess.Popen[bytes]":
     """The kernel kills it when the calling thread ends, even if we are killed."""
     try:
         return subprocess.Popen(
@@ -68,7 +70,9 @@ class Program:
 
     def __init__(self, command: Sequence[str], env: Mapping[str, str] | None = None) -> None:
         self._files = [tempfile.TemporaryFile(), tempfile.TemporaryFile()]  # noqa: SIM115
-        self.child = spawn(command, env, stdin=subprocess.DEVNULL, stdout=self._files[0], stderr=self._files[1])
+        self.child = spawn(
+            command, env, stdin=subprocess.DEVNULL, stdout=self._files[0], stderr=self._files[1]
+        )
 
     def __enter__(self) -> "Program":
         return self

@@ -82,7 +82,9 @@ def _load(
     raw: dict[str, Any] = {}
     if checks := [check for check in GPU_CHECKS if check in request.checks]:
         measured = measure.measure(gpus, checks, settings, full, request.seconds(settings), planted, progress)
-        findings, measurements = judge.judge(measured, checks, profile, settings.peer_percent, node.driver.cuda)
+        findings, measurements = judge.judge(
+            measured, checks, profile, settings.peer_percent, node.driver.cuda
+        )
         findings += site.judge(config, measurements, profile.name)
         raw = {"gpus": {each.gpu.address: each.results for each in measured.gpus}, "pairs": measured.pairs}
     if "dcgm" in request.checks:
@@ -91,7 +93,9 @@ def _load(
         findings += found
     after, tested = engine.read_node(config), [gpu.address for gpu in gpus]
     findings += under_load.changes(node, after, tested, Runner(config), profile, settings.corrected_ecc_limit)
-    findings += [Finding("inject", Status.SKIP, f"GPU{n} had the fault {f} planted") for n, f in planted.items()]
+    findings += [
+        Finding("inject", Status.SKIP, f"GPU{n} had the fault {f} planted") for n, f in planted.items()
+    ]
     return findings, measurements, raw
 
 
@@ -104,9 +108,13 @@ def usable_gpus(config: Config, node: Snapshot, request: Request) -> tuple[list[
     chosen = list(node.gpus) if request.whole_node else _chosen(node, request.gpus)
     refusals = []
     if hidden and request.whole_node:
-        refusals.append(unknown(None, f"{hidden} GPU(s) are hidden from the test: does its job hold them all?"))
+        refusals.append(
+            unknown(None, f"{hidden} GPU(s) are hidden from the test: does its job hold them all?")
+        )
     elif not chosen:
-        refusals.append(Finding("", Status.SKIP, "no GPU is given to this job" if on_bus else "this node has no GPU"))
+        refusals.append(
+            Finding("", Status.SKIP, "no GPU is given to this job" if on_bus else "this node has no GPU")
+        )
     spare = Runner(config).options["leftover-process"]["spare"]
     daemons = {p.pid for p in node.processes if p.name in {name[:15] for name in spare}}
     usable = []
@@ -135,3 +143,9 @@ def _chosen(node: Snapshot, wanted: Sequence[str]) -> list[Gpu]:
     listed = visible.split(",")
     by_index = node.gpus_of(tuple(int(name) for name in listed if name.isdecimal()))
     return [gpu for gpu in node.gpus if gpu in by_index or gpu.uuid in listed]
+
+
+def operation(config: Config, **request: Any) -> dict[str, Any]:
+    """`run`, for the controlling side."""
+    report, raw = run(config, Request(**request))
+    return {"report": report.to_json(), "raw": raw, "profile": engine.current_profile(config).name}

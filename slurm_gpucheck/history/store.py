@@ -12,7 +12,7 @@ from slurm_gpucheck.history.model import Event, Evidence, Kind, Record
 from slurm_gpucheck.history.reader import BUSY_SECONDS, HistoryReader
 from slurm_gpucheck.history.schema import TABLES, VERSION, checked_version
 from slurm_gpucheck.hostlist import fold
-from slurm_gpucheck.results import GpuIdentity, Report, Status, worst
+from slurm_gpucheck.results import Finding, GpuIdentity, Measurement, Report, Status, worst
 
 _OUTCOMES = {Status.FAIL: Kind.FAILED, Status.UNKNOWN: Kind.INCONCLUSIVE}
 
@@ -77,16 +77,24 @@ class History(HistoryReader):
             self._insert("measurements", ((time, node, run, *measurement) for measurement in finite))
 
     def add_run(
-        self, time: float, checks: Sequence[str], reports: Sequence[Report], folder: str, actor: str = "scan"
+        self,
+        time: float,
+        checks: Sequence[str],
+        reports: Sequence[Report],
+        folder: str,
+        shared: Sequence[Finding] = (),
+        totals: Sequence[Measurement] = (),
     ) -> int:
-        """A scan, and each node's report in it. Returns the run's id."""
-        status = worst((report.status for report in reports), needs_proof=True)
+        """A scan: each node's report, and what concerns them all. Returns the run's id."""
+        status = worst((each.status for each in (*reports, *shared)), needs_proof=True)
         nodes = fold(report.node for report in reports)
         with self.transaction():
-            self._insert("runs", [(None, time, nodes, ",".join(checks), status.value, folder, actor)])
+            self._insert("runs", [(None, time, nodes, ",".join(checks), status.value, folder, "scan")])
             run = int(self.query("SELECT last_insert_rowid()")[0][0])
             for report in reports:
-                self.add_report(report, time, actor, run)
+                self.add_report(report, time, "scan", run)
+            self.add(*(Event.of(finding, time, "", "scan", run) for finding in shared))
+            self._insert("measurements", ((time, "", run, *total) for total in totals))
         return run
 
     def add_evidence(self, evidence: Evidence) -> None:

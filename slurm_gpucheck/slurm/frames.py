@@ -32,6 +32,8 @@ class Decoder:
         self._parts[node].append(part)
         if ending == ".":
             try:
-                self.values[node] = json.loads(zlib.decompress(base64.b64decode("".join(self._parts.pop(node)))))
+                self.values[node] = json.loads(
+                    zlib.decompress(base64.b64decode("".join(self._parts.pop(node))))
+                )
             except (ValueError, zlib.error):
                 self.other_lines.append(f"the answer of {node} was damaged")

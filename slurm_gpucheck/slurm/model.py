@@ -1,5 +1,6 @@
 """What we read from Slurm."""
 
+import re
 from typing import NamedTuple
 
 from slurm_gpucheck.results import Reason
@@ -41,6 +42,10 @@ class Node(NamedTuple):
     def available(self) -> bool:
         """Ready for a job right now."""
         return self.idle and bool(self.partitions) and self.states <= {"idle", "cloud", "dynamic_norm"}
+
+    @property
+    def gpus(self) -> int:
+        return sum(map(int, re.findall(r"(?:^|,)gpu:(?:[^:,(]+:)*(\d+)(?=$|[,(])", self.gres)))
 
     @property
     def our_reason(self) -> Reason | None:

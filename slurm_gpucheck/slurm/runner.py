@@ -17,7 +17,9 @@ _PERSONAL = ("SINFO_", "SQUEUE_", "SCONTROL_", "SCANCEL_", "SBATCH_", "SALLOC_")
 
 
 class Runner:
-    def __init__(self, settings: SlurmSettings, deadline: float | None = None, lock: int | None = None) -> None:
+    def __init__(
+        self, settings: SlurmSettings, deadline: float | None = None, lock: int | None = None
+    ) -> None:
         """`deadline`, on the monotonic clock, bounds all calls together.
 
         Each call inherits the file `lock`, so a write that outlives its caller still keeps a successor out.

@@ -44,7 +44,9 @@ class Cancelled(GpucheckError):
 class Steps:
     """With no job, tasks start outside any allocation (`srun -Z`): root may do so on drained nodes too."""
 
-    def __init__(self, config: Config, job_id: str | None = None, stop: threading.Event | None = None) -> None:
+    def __init__(
+        self, config: Config, job_id: str | None = None, stop: threading.Event | None = None
+    ) -> None:
         self.runner, self.job_id = Runner(config.section(SlurmSettings)), job_id
         self.command = config.section(SweeperSettings).command or os.path.abspath(sys.argv[0])
         self.stop = stop or threading.Event()
@@ -82,15 +84,21 @@ class Steps:
             decoder = self._step(tasks, seconds, 1, ["--mpi=none", "--kill-on-bad-exit=0"])
             found = (_NOT_LAUNCHED.search(line) for line in decoder.other_lines)
             dead = {match[1]: match[2] for match in found if match and match[1] in tasks}
-            said = next((line for line in reversed(decoder.other_lines) if line.strip()), "it ran out of time")
+            said = next(
+                (line for line in reversed(decoder.other_lines) if line.strip()), "it ran out of time"
+            )
             for node in tasks:
                 if node in decoder.values:
                     answers[node] = Answer(**decoder.values[node])
                 elif dead and node not in dead:
                     answers[node] = Answer(problem=f"its partner {fold(dead)} did not start")
                 else:
-                    answers[node] = Answer(problem=f"no answer: {one_line(dead.get(node, said), 200)}", lost=True)
-            groups = [g for g in groups if dead and dead.keys().isdisjoint(g) and g.keys() - decoder.values.keys()]
+                    answers[node] = Answer(
+                        problem=f"no answer: {one_line(dead.get(node, said), 200)}", lost=True
+                    )
+            groups = [
+                g for g in groups if dead and dead.keys().isdisjoint(g) and g.keys() - decoder.values.keys()
+            ]
         return answers
 
     def _step(self, tasks: Mapping[str, Task], seconds: float, per_node: int, options: list[str]) -> Decoder:

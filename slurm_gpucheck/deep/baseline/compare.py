@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from slurm_gpucheck.deep.baseline.model import Baseline, Place, Sample, lower_is_better, medians
 from slurm_gpucheck.errors import GpucheckError
-from slurm_gpucheck.results import Status, worst
+from slurm_gpucheck.results import Finding, Status, worst
 
 _SAVED_PRECISION = 1e-5  # files hold six digits
 
@@ -54,6 +54,21 @@ class Verdict(NamedTuple):
     @property
     def misses(self) -> list[Comparison]:
         return [comparison for comparison in self.comparisons if comparison.status is Status.FAIL]
+
+    def findings(self, file: str) -> list[Finding]:
+        """About a whole run, so they ask for no node's repair."""
+        misses = [
+            Finding(
+                "baseline",
+                Status.FAIL,
+                f"{miss.sample.node or 'total'} at {miss.sample.nodes} node(s): {miss}",
+            )
+            for miss in self.misses
+        ]
+        met = f"{len(self.comparisons)} figure(s) within {self.tolerance:g}% of {file}"
+        return misses or [
+            Finding("baseline", self.status, met if self.comparisons else f"{file} has none of these figures")
+        ]
 
 
 def compare(baseline: Baseline, samples: Iterable[Sample], tolerance: float | None = None) -> Verdict:

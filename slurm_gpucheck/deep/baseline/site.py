@@ -6,7 +6,7 @@ from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.baseline import BaselineSettings
 from slurm_gpucheck.deep.baseline.compare import Comparison, compare
 from slurm_gpucheck.deep.baseline.file import load
-from slurm_gpucheck.deep.baseline.model import Sample
+from slurm_gpucheck.deep.baseline.model import ANY_PROFILE, Place, Sample
 from slurm_gpucheck.errors import GpucheckError
 from slurm_gpucheck.results import Action, Finding, Measurement, Status
 
@@ -55,3 +55,17 @@ def _finding(miss: Comparison, whole_run: bool) -> Finding:
         # Only a comparison with peers can tell a slow client from a slow file system.
         return Finding(check, Status.WARN, f"{miss}; the file system may be slow", device=device)
     return Finding(check, Status.FAIL, str(miss), Action.INSPECT, device)
+
+
+def least(config: Config, name: str, unit: str, profile: str, nodes: int) -> float:
+    """The lowest figure that the site's baseline allows, or 0. As a floor, it never blames a whole fabric."""
+    settings = config.section(BaselineSettings)
+    if not settings.file:
+        return 0.0
+    baseline, tolerance = load(settings.file), tolerance_of(settings)
+    place = baseline.place_for(Place(profile or ANY_PROFILE, nodes, name))
+    if place is None or baseline.figures[place].unit != unit:
+        return 0.0
+    return baseline.figures[place].value * (
+        1 - (baseline.tolerance if tolerance is None else tolerance) / 100
+    )

@@ -20,7 +20,12 @@ def _size(gpu: Device, most: int) -> int:
 
 
 def _speed(
-    gpu: Device, target: int, source: int, size: int, sample: Callable[[], None] = lambda: None, peer: Device | None = None
+    gpu: Device,
+    target: int,
+    source: int,
+    size: int,
+    sample: Callable[[], None] = lambda: None,
+    peer: Device | None = None,
 ) -> float:
     """GB/s: the median of some rounds."""
 

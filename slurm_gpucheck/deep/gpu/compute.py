@@ -74,7 +74,9 @@ def _sustain(gpu: Device, precision: Precision, seconds: float, sample: Callable
     }  # fmt: skip
 
 
-def _reference_error(gpu: Device, precision: Precision, side: int, a: Buffer, b: Buffer, product: Buffer) -> float:
+def _reference_error(
+    gpu: Device, precision: Precision, side: int, a: Buffer, b: Buffer, product: Buffer
+) -> float:
     """The largest error among sampled entries, against doubles on the CPU."""
 
     def runs(matrix: Buffer, number: Number, places: Any) -> Any:

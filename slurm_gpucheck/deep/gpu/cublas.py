@@ -41,7 +41,9 @@ def _create(name: str, *arguments: Any) -> c_void_p:
 class Matmul:
     """The transpose of `a` times `b`. Each holds `side` runs of `depth` numbers, which fp8 requires."""
 
-    def __init__(self, precision: Precision, side: int, depth: int, a: Buffer, b: Buffer, workspace: Buffer) -> None:
+    def __init__(
+        self, precision: Precision, side: int, depth: int, a: Buffer, b: Buffer, workspace: Buffer
+    ) -> None:
         wide = precision.output is FLOAT64
         self._one, self._zero = (c_double(1), c_double(0)) if wide else (c_float(1), c_float(0))
         self._handle, self._operation = _create(""), _create("MatmulDesc", precision.compute, int(wide))

@@ -105,7 +105,9 @@ class Device:
         count, *words = map(int, self.read(*self.errors))
         self.clear(self.errors)
         records = (words[3 * at : 3 * at + 3] for at in range(min(count, _KEPT_ERRORS)))
-        return count, [f"offset {at:#x}: expected {good:#018x}, found {bad:#018x}" for at, good, bad in records]
+        return count, [
+            f"offset {at:#x}: expected {good:#018x}, found {bad:#018x}" for at, good, bad in records
+        ]
 
     def timed(self, work: Callable[[], object], meanwhile: Callable[[], object] = lambda: None) -> float:
         """The seconds that the GPU spends on what `work` queues. `meanwhile` runs while it is busy."""

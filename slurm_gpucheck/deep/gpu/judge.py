@@ -24,7 +24,10 @@ def judge(
     measurements: list[Measurement] = []
     yardstick = Yardstick(profile.floors, peer_percent)
     for check in checks:
-        verdicts = [*_verdicts(check, measured, checks, profile, yardstick), *_gaps(check, measured.gpus, cuda)]
+        verdicts = [
+            *_verdicts(check, measured, checks, profile, yardstick),
+            *_gaps(check, measured.gpus, cuda),
+        ]
         measurements += [v._replace(check=check) for v in verdicts if isinstance(v, Measurement)]
         own = [v._replace(check=check) for v in verdicts if isinstance(v, Finding)]
         if all(finding.status is Status.WARN for finding in own):
@@ -33,7 +36,9 @@ def judge(
     return findings, measurements
 
 
-def _verdicts(check: str, measured: Measured, checks: Sequence[str], profile: Profile, yardstick: Yardstick) -> Verdicts:
+def _verdicts(
+    check: str, measured: Measured, checks: Sequence[str], profile: Profile, yardstick: Yardstick
+) -> Verdicts:
     def results(test: str) -> Results:
         return [(each.gpu, each.results[test]) for each in measured.gpus if test in each.results]
 
@@ -55,7 +60,9 @@ def _verdicts(check: str, measured: Measured, checks: Sequence[str], profile: Pr
 
 def _gaps(check: str, gpus: Sequence[Tested], cuda: int | None) -> Iterator[Finding]:
     """What stops every GPU alike is likelier the software. What stops one while its peers work is that GPU."""
-    lacking = [(each.gpu, each.mishap) for each in gpus if each.mishap and _LAST_TEST[check] not in each.results]
+    lacking = [
+        (each.gpu, each.mishap) for each in gpus if each.mishap and _LAST_TEST[check] not in each.results
+    ]
     if len(lacking) == len(gpus) and all(mishap.test == "start" for _, mishap in lacking):
         extra = f"cuda{min(13, (cuda or 13000) // 1000)}"
         fix = f"in slurm-gpucheck's source folder run: pip install '.[{extra}]'"

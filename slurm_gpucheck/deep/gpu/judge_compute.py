@@ -32,7 +32,9 @@ def _correctness(gpu: Gpu, result: dict[str, Any]) -> Iterator[Finding]:
             text = f"wrong {name} product: error {matmul['error']:.2g}, allowed {matmul['tolerance']:g}"
             yield fail(gpu, text, Action.RMA)
         if matmul["wrong"]:
-            text = f"wrong {name} product: {matmul['wrong']:,} word(s) changed in {matmul['products']:,} repeats"
+            text = (
+                f"wrong {name} product: {matmul['wrong']:,} word(s) changed in {matmul['products']:,} repeats"
+            )
             yield fail(gpu, text, Action.RMA, *matmul["examples"])
     sms = result["sms"]
     if sms["wrong"]:

@@ -18,21 +18,30 @@ _SLOW_PAIR = 0.4  # one link beside two is half the speed by design
 def memory(results: Results, yardstick: Yardstick) -> Verdicts:
     for gpu, result in results:
         yield Measurement("memory_tested", result["tested"] / 1e9, "GB", gpu.address)
-        yield Measurement("memory_coverage", 100 * (share := result["tested"] / result["free"]), "%", gpu.address)
+        yield Measurement(
+            "memory_coverage", 100 * (share := result["tested"] / result["free"]), "%", gpu.address
+        )
         if result["wrong"]:
             first = result["examples"][0].partition(":")[0]
             text = f"memory has {result['wrong']:,} bad word(s), the first at {first}"
             yield fail(gpu, text, Action.RMA, *result["examples"])
         elif share < _LEAST_COVERAGE:
             yield unknown(gpu, f"gave only {share:.0%} of its free memory to the test")
-    yield from yardstick.judge("memory_bandwidth", "GB/s", [(g, r["gbytes"]) for g, r in results], "hbm_gbytes")
+    yield from yardstick.judge(
+        "memory_bandwidth", "GB/s", [(g, r["gbytes"]) for g, r in results], "hbm_gbytes"
+    )
 
 
 def copies(hbm: Results, host: Results, yardstick: Yardstick) -> Verdicts:
-    for results, where, action in ((hbm, "within its memory", Action.RMA), (host, "to the host and back", Action.INSPECT)):
+    for results, where, action in (
+        (hbm, "within its memory", Action.RMA),
+        (host, "to the host and back", Action.INSPECT),
+    ):
         for gpu, result in results:
             if result["wrong"]:
-                yield fail(gpu, f"spoilt {result['wrong']:,} word(s) in a copy {where}", action, *result["examples"])
+                yield fail(
+                    gpu, f"spoilt {result['wrong']:,} word(s) in a copy {where}", action, *result["examples"]
+                )
     yield from yardstick.judge("hbm", "GB/s", [(gpu, r["gbytes"]) for gpu, r in hbm], "hbm_gbytes")
     for name, key in (("host_to_device", "from_host"), ("device_to_host", "to_host")):
         yield from yardstick.judge(name, "GB/s", [(gpu, r[key]) for gpu, r in host], "host_device_gbytes")
@@ -65,5 +74,7 @@ def matrix(gpus: Sequence[Gpu], pairs: Sequence[dict[str, Any]], yardstick: Yard
         yield fail(by_number[number], f"spoilt data in {count} copy(s) between GPUs", Action.INSPECT, *routes)
     for pair in pairs:
         if pair["gbytes"] < _SLOW_PAIR * (expected := min(usual[pair["from"]], usual[pair["to"]])):
-            text = f"to GPU{pair['to']} alone is slow: {pair['gbytes']:,.0f} GB/s, other pairs {expected:,.0f}"
+            text = (
+                f"to GPU{pair['to']} alone is slow: {pair['gbytes']:,.0f} GB/s, other pairs {expected:,.0f}"
+            )
             yield warn(by_number[pair["from"]], text, Action.INSPECT)

@@ -49,7 +49,13 @@ def measure(
         pool.ask({worker: started(worker.gpus) for worker in workers}, silence)
         if "memory" in checks:
             soak = seconds * (_MEMORY_SHARE if "compute" in checks else 1) if full else 0
-            everyone("memory", test="memory", full=full, seconds=soak / 2, hold=min(settings.hold_seconds, soak / 2))
+            everyone(
+                "memory",
+                test="memory",
+                full=full,
+                seconds=soak / 2,
+                hold=min(settings.hold_seconds, soak / 2),
+            )
         if "compute" in checks:
             everyone(f"compute, {seconds - soak:g} s,", test="compute", seconds=seconds - soak)
         if "bandwidth" in checks:
@@ -70,5 +76,7 @@ def measure(
             pool.ask({matrix: request}, silence)
     finally:
         pool.close([matrix])
-    pairs = [p | {end: working[p[end]].number for end in ("from", "to")} for p in matrix.results.get("peers", ())]
+    pairs = [
+        p | {end: working[p[end]].number for end in ("from", "to")} for p in matrix.results.get("peers", ())
+    ]
     return Measured(tested, pairs, matrix.mishap)

@@ -33,12 +33,16 @@ class Yardstick(NamedTuple):
         share = min(1.0, (gpu.power_limit or 1) / (gpu.power_default or 1)) if capped else 1.0
         return float(model.get(key, 0)) * share
 
-    def judge(self, name: str, unit: str, figures: Sequence[tuple[Gpu, float]], floor_key: str = "") -> Verdicts:
+    def judge(
+        self, name: str, unit: str, figures: Sequence[tuple[Gpu, float]], floor_key: str = ""
+    ) -> Verdicts:
         label = name.replace("_", " ")
         for gpu, value in figures:
             yield Measurement(name, value, unit, gpu.address)
             others = [figure for peer, figure in figures if peer is not gpu and peer.name == gpu.name]
             if others and value < (usual := median(others)) * (1 - self.peer_percent / 100):
-                yield fail(gpu, f"is slow: {label} {value:,.0f} {unit}, its peers {usual:,.0f}", Action.INSPECT)
+                yield fail(
+                    gpu, f"is slow: {label} {value:,.0f} {unit}, its peers {usual:,.0f}", Action.INSPECT
+                )
             elif value < (floor := self.floor(gpu, floor_key)):
                 yield fail(gpu, f"is slow: {label} {value:,.0f} {unit}, floor {floor:,.0f}", Action.INSPECT)

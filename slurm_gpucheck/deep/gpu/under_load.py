@@ -15,12 +15,19 @@ _SHARED = ("aer", "nvlink", "driver-hang", "edac")
 
 
 def changes(
-    before: Snapshot, after: Snapshot, tested: Collection[str], runner: Runner, profile: Profile, ecc_limit: int
+    before: Snapshot,
+    after: Snapshot,
+    tested: Collection[str],
+    runner: Runner,
+    profile: Profile,
+    ecc_limit: int,
 ) -> Iterator[Finding]:
     """`tested` holds addresses: other GPUs may be running someone's job."""
     others = {gpu.address for gpu in before.gpus} - set(tested)
     old = {event[:4]: event.times for event in before.kernel.events}
-    events = tuple(e._replace(fresh=new) for e in after.kernel.events if (new := e.times - old.get(e[:4], 0)) > 0)
+    events = tuple(
+        e._replace(fresh=new) for e in after.kernel.events if (new := e.times - old.get(e[:4], 0)) > 0
+    )
     names = {name for name, check in runner.checks.items() if check.own_gpu or name in _SHARED} - {"ecc-rate"}
     known = {(f.check, f.device) for f in runner.judge(before._replace(kernel=KernelLog()), profile, names)}
     for found in runner.judge(after._replace(kernel=KernelLog(events)), profile, names):
@@ -33,6 +40,10 @@ def changes(
     for gpu in (gpu for gpu in after.gpus if gpu.address in tested):
         if (corrected := rises.get(f"{gpu.address}/ecc_corrected", 0)) > 0:
             text = f"corrected {corrected:,} ECC error(s) under load, limit {ecc_limit:,}"
-            yield (fail if corrected >= ecc_limit else warn)(gpu, text, Action.INSPECT)._replace(check="memory")
-        if risen := [f"{name} +{n:,}" for name in _WATCHED if (n := rises.get(f"{gpu.address}/{name}", 0)) > 0]:
+            yield (fail if corrected >= ecc_limit else warn)(gpu, text, Action.INSPECT)._replace(
+                check="memory"
+            )
+        if risen := [
+            f"{name} +{n:,}" for name in _WATCHED if (n := rises.get(f"{gpu.address}/{name}", 0)) > 0
+        ]:
             yield warn(gpu, f"link errors under load: {', '.join(risen)}")._replace(check="bandwidth")

@@ -33,7 +33,9 @@ class Sampler:
         if time.monotonic() >= self.due:
             for name, (call, *arguments) in _SAMPLED.items():
                 with suppress(pynvml.NVMLError):
-                    self.readings[name].append(getattr(pynvml, f"nvmlDeviceGet{call}")(self.handle, *arguments))
+                    self.readings[name].append(
+                        getattr(pynvml, f"nvmlDeviceGet{call}")(self.handle, *arguments)
+                    )
             self.due = time.monotonic() + _SAMPLE_SECONDS
 
 
@@ -54,7 +56,9 @@ class Worker:
                 self._say(result=getattr(self, request.pop("test"))(**request))
             except Exception as error:
                 text = f"{type(error).__name__}: {error}"
-                self._say(error=text, code=getattr(error, "status", None), missing=isinstance(error, ImportError))
+                self._say(
+                    error=text, code=getattr(error, "status", None), missing=isinstance(error, ImportError)
+                )
 
     def start(self, faults: list[str]) -> None:
         from slurm_gpucheck.deep.gpu.device import Device

@@ -31,9 +31,18 @@ def adapter(check: str, tool: str) -> Callable[[Callable[[str], Judged]], Callab
                 return findings, [measurement._replace(check=check) for measurement in measurements]
             except Unreadable as error:
                 cause = str(error)
-            except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError) as error:
+            except (
+                LookupError,
+                TypeError,
+                ValueError,
+                AttributeError,
+                ArithmeticError,
+                RecursionError,
+            ) as error:
                 cause = f"it is cut off or not {tool}'s ({type(error).__name__}: {error})"
-            return [Finding(check, Status.UNKNOWN, one_line(f"no result in {tool}'s output: {cause}", 300))], []
+            return [
+                Finding(check, Status.UNKNOWN, one_line(f"no result in {tool}'s output: {cause}", 300))
+            ], []
 
         return judge
 
@@ -42,7 +51,9 @@ def adapter(check: str, tool: str) -> Callable[[Callable[[str], Judged]], Callab
 
 def json_in(text: str) -> Any:
     """The JSON object in some output, which may have warnings around it."""
-    start = next((at for at in (0 if text.lstrip().startswith("{") else -1, text.find("\n{")) if at >= 0), None)
+    start = next(
+        (at for at in (0 if text.lstrip().startswith("{") else -1, text.find("\n{")) if at >= 0), None
+    )
     if start is None:
         raise Unreadable(f"it is not JSON: {text.strip()[:120]}")
     try:

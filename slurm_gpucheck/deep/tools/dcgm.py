@@ -28,7 +28,9 @@ def run(level: int, gpus: Sequence[Gpu]) -> tuple[list[Finding], str]:
     ended = process.run([program, "diag", "-r", str(level), "-j", "-i", numbers], _SECONDS[level])
     findings = judge(ended.output if ended.output.strip() else ended.why)[0]
     if ended.code and all(finding.status in (Status.PASS, Status.SKIP) for finding in findings):
-        findings.append(Finding("dcgm", Status.UNKNOWN, f"dcgmi exited with {ended.code}, but names no fault"))
+        findings.append(
+            Finding("dcgm", Status.UNKNOWN, f"dcgmi exited with {ended.code}, but names no fault")
+        )
     by_label = {gpu.label: gpu for gpu in gpus}
     return [
         finding._replace(message=f"{finding.message} ({gpu.address})", device=gpu.address, serial=gpu.serial)
@@ -52,7 +54,10 @@ def judge(text: str) -> Judged:
         for test in (test for category in root.get("test_categories", ()) for test in category["tests"]):
             results, summary = test.get("results", []), test.get("test_summary")
             explained = summary and any(r["status"] == summary["status"] for r in results)
-            for result in [*results, *([summary] if summary and (summary.get("warnings") or not explained) else [])]:
+            for result in [
+                *results,
+                *([summary] if summary and (summary.get("warnings") or not explained) else []),
+            ]:
                 statuses.setdefault(result["status"].lower(), set()).add(test["name"])
                 findings += _findings(test["name"], result)
     for word, status in (("pass", Status.PASS), ("skip", Status.SKIP)):
@@ -64,7 +69,10 @@ def judge(text: str) -> Judged:
 
 
 def _findings(test: str, result: dict[str, Any]) -> Iterator[Finding]:
-    word, number = result["status"].lower(), result.get("entity_id", result.get("gpu_id", result.get("gpu_ids")))
+    word, number = (
+        result["status"].lower(),
+        result.get("entity_id", result.get("gpu_id", result.get("gpu_ids"))),
+    )
     device = None if number is None else f"{result.get('entity_group', 'GPU')}{number}"
     where = f"{device} " if device else ""
     if word not in ("pass", "skip", "not run", "fail", "warn"):

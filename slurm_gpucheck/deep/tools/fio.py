@@ -13,7 +13,9 @@ def judge(text: str) -> Judged:
     document = json_in(text)
     if "fio version" not in document:
         raise Unreadable("it is not fio's JSON")
-    jobs = document.get("jobs") or [job for job in document["client_stats"] if job["jobname"] != "All clients"]
+    jobs = document.get("jobs") or [
+        job for job in document["client_stats"] if job["jobname"] != "All clients"
+    ]
     if errors := [job["error"] for job in jobs if job["error"]]:
         return [Finding("storage", Status.FAIL, f"fio failed: {os.strerror(errors[0])}", Action.RECHECK)], []
     measurements = []

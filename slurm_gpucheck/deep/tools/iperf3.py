@@ -16,5 +16,7 @@ def judge(text: str) -> Judged:
     if "retransmits" in end.get("sum_sent", {}):
         measurements.append(Measurement("retransmits", float(end["sum_sent"]["retransmits"]), ""))
     summary = f"{rate:.4g} Gb/s received"
-    verdict = Finding("net", Status.PASS, summary) if rate else Finding("net", Status.FAIL, summary, Action.RECHECK)
+    verdict = (
+        Finding("net", Status.PASS, summary) if rate else Finding("net", Status.FAIL, summary, Action.RECHECK)
+    )
     return [verdict], measurements

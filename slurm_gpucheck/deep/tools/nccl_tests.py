@@ -39,7 +39,9 @@ def read(text: str) -> Run:
             last_size = int(words[0])
             if len(cells) >= len(columns) and "NCCL" not in cells[: len(columns)]:
                 rows.append((last_size, float(cells[columns.index("busbw")])))
-                errors = [cell for name, cell in zip(columns, cells, strict=False) if name in ("#wrong", "error")]
+                errors = [
+                    cell for name, cell in zip(columns, cells, strict=False) if name in ("#wrong", "error")
+                ]
                 validated |= any(cell != "N/A" for cell in errors)
                 wrong |= "#wrong" in columns and any(cell != "N/A" and float(cell) > 0 for cell in errors)
         elif "Out of bounds values" in line:
@@ -69,7 +71,9 @@ def judge(text: str) -> Judged:
     if run.failure:
         return [Finding("nccl", Status.FAIL, f"nccl-tests failed: {run.failure}", Action.RECHECK)], []
     if not run.rows:
-        raise Unreadable("it has no table: " + next((s for s in text.splitlines() if re.search(r"\w", s)), ""))
+        raise Unreadable(
+            "it has no table: " + next((s for s in text.splitlines() if re.search(r"\w", s)), "")
+        )
     if not run.complete:
         raise Unreadable("it is cut off before the end of its table")
     size, busbw = max(reversed(run.rows), key=lambda row: row[0])
@@ -82,5 +86,7 @@ def judge(text: str) -> Judged:
     elif hosts > 1 and SOCKETS.search(text):
         finding = Finding("nccl", Status.WARN, f"{proof}: NCCL fell back to sockets", Action.CONFIG)
     else:
-        finding = Finding("nccl", Status.PASS, proof + ("" if run.validated else "; values were not validated"))
+        finding = Finding(
+            "nccl", Status.PASS, proof + ("" if run.validated else "; values were not validated")
+        )
     return [finding], [Measurement("busbw", busbw, "GB/s")]

@@ -17,7 +17,11 @@ def judge(text: str) -> Judged:
         rate = float(values["throughput"])
         measurements = [Measurement("transactions", rate, "1/s")] + [
             Measurement(name, float(values[key]) * 1e6, "us")
-            for name, key in (("latency", "latency_mean"), ("latency_p50", "latency_p50"), ("latency_p99", "latency_p99"))
+            for name, key in (
+                ("latency", "latency_mean"),
+                ("latency_p50", "latency_p50"),
+                ("latency_p99", "latency_p99"),
+            )
             if key in values
         ]
         summary = f"{rate:,.0f} round trips a second"
@@ -28,5 +32,7 @@ def judge(text: str) -> Judged:
         rate = min(ends) if both_ways else max(ends)
         measurements = [Measurement("throughput", rate, "Gb/s")]
         summary = f"{rate:.4g} Gb/s" + (" the slower way" if both_ways else "")
-    verdict = Finding("net", Status.PASS, summary) if rate else Finding("net", Status.FAIL, summary, Action.RECHECK)
+    verdict = (
+        Finding("net", Status.PASS, summary) if rate else Finding("net", Status.FAIL, summary, Action.RECHECK)
+    )
     return [verdict], measurements

@@ -23,5 +23,9 @@ def judge(text: str) -> Judged:
     size = max(int(row[1]) for row in rows)
     rate = min(float(row[2]) for row in rows if int(row[1]) == size) * _GBITS[unit[1]]
     summary = f"{rate:.4g} Gb/s at {size:,} bytes"
-    verdict = Finding("rdma", Status.PASS, summary) if rate else Finding("rdma", Status.FAIL, summary, Action.RECHECK)
+    verdict = (
+        Finding("rdma", Status.PASS, summary)
+        if rate
+        else Finding("rdma", Status.FAIL, summary, Action.RECHECK)
+    )
     return [verdict], [Measurement("throughput", rate, "Gb/s")]

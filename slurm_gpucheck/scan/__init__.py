@@ -1,0 +1,1 @@
+"""Deep checks across nodes, from the controlling side. `scan`, `deep` and the sweeper share it."""

@@ -1,0 +1,95 @@
+"""Pictures of a run, drawn from its saved JSON: the pair matrix, the straggler heat map and scaling."""
+
+import io
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from slurm_gpucheck.hostlist import expand, fold
+
+_MOST_LABELS = 40
+_MOST_PAIRED = 60
+
+
+def drawn(results: Mapping[str, Any]) -> Iterator[tuple[str, bytes]]:
+    """Each as a name and a PNG."""
+    with matplotlib.rc_context({"text.parse_math": False, "font.size": 9}):
+        figures = {}
+        for check in dict.fromkeys(pair["check"] for pair in results["pairs"] if pair["unit"]):
+            figures[f"pairs-{check}"] = _pairs(
+                check, [pair for pair in results["pairs"] if pair["check"] == check]
+            )
+        if results["heat_map"]:
+            figures["straggler"] = _heat_map(results["heat_map"])
+        if len({point["nodes"] for point in results["scaling"]}) > 1:
+            figures["scaling"] = _scaling(results["scaling"])
+        for name, figure in figures.items():
+            figure.savefig(file := io.BytesIO(), format="png", dpi=100)
+            yield name, file.getvalue()
+
+
+def _label(axes: Axes, labels: Sequence[str], both: bool = False) -> None:
+    places = range(0, len(labels), -(-len(labels) // _MOST_LABELS))
+    axes.set_yticks(places, [labels[at] for at in places])
+    if both:
+        axes.set_xticks(places, [labels[at] for at in places], rotation=90)
+
+
+def _pairs(check: str, pairs: Sequence[Mapping[str, Any]]) -> Figure:
+    """A large run shows the nodes of its slow pairs, as the rest would be a thin diagonal."""
+    nodes = everyone = expand(fold(node for pair in pairs for node in pair["pair"]))
+    if len(nodes) > _MOST_PAIRED:
+        slowest = sorted(pairs, key=lambda pair: (not pair["slow"], min(pair["figures"].values(), default=0)))
+        nodes = expand(
+            fold(list(dict.fromkeys(node for pair in slowest for node in pair["pair"]))[:_MOST_LABELS])
+        )
+    places, cells = {node: at for at, node in enumerate(nodes)}, np.full((len(nodes), len(nodes)), np.nan)
+    figure = Figure((7, 6), layout="constrained")
+    axes = figure.subplots()
+    for pair in (pair for pair in pairs if set(pair["pair"]) <= places.keys()):
+        one, other = (places[node] for node in pair["pair"])
+        cells[one, other] = cells[other, one] = min(pair["figures"].values(), default=0)
+        if pair["slow"]:
+            axes.plot([one, other], [other, one], "x", color="red")
+    figure.colorbar(
+        axes.imshow(cells, cmap="viridis", vmin=0), label=f"{pairs[0]['unit']}, on the slowest link"
+    )
+    _label(axes, nodes, both=True)
+    part = f", the slowest {len(nodes)} of {len(everyone):,} nodes" * (nodes != everyone)
+    axes.set_title(f"{check}: tested pairs{part} (x: slow or failed)")
+    return figure
+
+
+def _heat_map(data: Mapping[str, Any]) -> Figure:
+    labels = [f"{node} rank {chain}" for node, chain in data["rows"]]
+    figure = Figure((10, min(9, 2.5 + 0.18 * len(labels))), layout="constrained")
+    panels = (("own", "Reds", "Delay that it caused"), ("waiting", "Blues", "Time that it waited for others"))
+    share = -(-len(labels) // 400)  # rows to a line of pixels: the worst of them must stay visible
+    for axes, (key, colours, title) in zip(figure.subplots(1, 2, sharey=True), panels, strict=True):
+        cells = np.maximum.reduceat(np.array(data[key]), range(0, len(labels), share))
+        top = max(data["threshold_ms"], np.percentile(cells, 98))
+        image = axes.imshow(cells, cmap=colours, vmin=0, vmax=top, aspect="auto", interpolation="nearest")
+        figure.colorbar(image, label="ms")
+        axes.set(title=title, xlabel="step")
+        _label(axes, labels[::share])
+    return figure
+
+
+def _scaling(points: Sequence[Mapping[str, Any]]) -> Figure:
+    lines = defaultdict(list)
+    for point in points:
+        lines[point["name"]].append((point["nodes"], point["efficiency"]))
+    figure = Figure((9, 5), layout="constrained")
+    axes = figure.subplots()
+    for number, (name, line) in enumerate(lines.items()):
+        axes.plot(*zip(*line, strict=True), marker="osD^"[number // 10 % 4], label=name)
+    axes.axhline(100, color="grey", linestyle=":")
+    axes.set(title="Scaling efficiency", xlabel="nodes", ylabel="% of perfect scaling", ylim=(0, None))
+    axes.xaxis.get_major_locator().set_params(integer=True)
+    figure.legend(loc="outside right upper")
+    return figure
