@@ -10,5 +10,4 @@
 #SBATCH --no-kill
 #SBATCH --no-requeue
 #SBATCH --time=60
-gpucheck=gpucheck
-exec "$gpucheck" scan "$@"
+exec /usr/local/bin/gpucheck scan "$@"

@@ -1,11 +1,13 @@
 import os
 import shutil
+import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
 
+from slurm_gpucheck.deep import gpu
 from slurm_gpucheck.demo.simulated.machine import build_nvml
 from tests.support.cluster import Cluster
 from tests.support.node import SimulatedNode
@@ -64,3 +66,14 @@ def make_cluster(nvml_library):
     for cluster in started:
         cluster.control("down")
         shutil.rmtree(cluster.folder)
+
+
+@pytest.fixture(scope="session")
+def simulated_cuda():
+    """The environment in which the product's kernels run on the CPU."""
+    source = Path(__file__).with_name("support") / "simulated_cuda"
+    with tempfile.TemporaryDirectory(prefix="gpucheck-cuda-") as folder:
+        library, kernels = f"{folder}/device.so", Path(gpu.__file__).parent
+        command = ["c++", "-O2", "-w", "-shared", "-fPIC", f"-I{kernels}", "-o", library, source / "device.cpp"]
+        subprocess.run(command, check=True)
+        yield {"PYTHONPATH": str(source), "SIMULATED_CUDA": library}

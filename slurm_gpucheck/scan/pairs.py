@@ -12,6 +12,7 @@ from slurm_gpucheck.scan.planner import UPLINK, Assessment, Field, Trial
 from slurm_gpucheck.scan.session import Session
 from slurm_gpucheck.slurm.steps import Answer
 
+_SLOW_PERCENT_ON_CPUS = 70.0
 _SHOWN = 5  # slow paths, each of which gets a line
 
 
@@ -23,6 +24,7 @@ class PairCheck(NamedTuple):
     floors: Mapping[str, float]  # for every lane, 0 where there is none. A check with one lane calls it "".
     note: str = ""  # how it was measured
     action: Action = Action.INSPECT
+    on_cpus: bool = False  # their timing is far noisier than a GPU's or a NIC's
 
 
 def absentees(pair: Sequence[str], answers: Mapping[str, Answer]) -> dict[str, str]:
@@ -49,7 +51,8 @@ def run(session: Session, check: PairCheck, nodes: Sequence[str]) -> list[str]:
     floors = {lane: max(floor, least) for lane, floor in check.floors.items()}
     switches = {node: setting.switches[node] for node in nodes if node in setting.switches}
     switches = switches if len(set(switches.values())) > 1 else {}
-    field = Field(nodes, switches, setting.trusted, floors, session.settings.slow_percent)
+    slow_percent = max(session.settings.slow_percent, _SLOW_PERCENT_ON_CPUS * check.on_cpus)
+    field = Field(nodes, switches, setting.trusted, floors, slow_percent)
     rounds: list[list[Trial]] = []
     while planned := planner.next_round(field, rounds):
         purposes = " and ".join(dict.fromkeys(trial.purpose for trial in planned))

@@ -14,6 +14,7 @@ Pair = tuple[str, str]
 SCREEN, RETEST, UPLINK = "screen", "retest", "uplink"
 PARTNERS_TO_BLAME = 2
 MAX_ROUNDS = 12
+_NEAR_MISS = 0.5  # of the usual figure. Passing congestion can do that, so it takes one more partner.
 _ALL_PAIRS_UP_TO = 4  # so few members can hide a bad one in each screened pair
 _PLAINLY_BROKEN = 1 / 3  # of the upper quartile: such a figure has no vote in the median
 
@@ -37,7 +38,8 @@ class Trial(NamedTuple):
 class Standing:
     """Who is good, and who was slow with whom."""
 
-    def __init__(self, results: Iterable[tuple[Pair, bool]]) -> None:
+    def __init__(self, results: Iterable[tuple[Pair, bool]], near_misses: Collection[str] = ()) -> None:
+        self.near_misses = near_misses
         self.good: set[str] = set()
         self.slow_with: dict[str, list[str]] = defaultdict(list)
         self.fast_pairs: set[frozenset[str]] = set()
@@ -53,7 +55,8 @@ class Standing:
         return [other for other in dict.fromkeys(self.slow_with.get(member, ())) if other in self.good]
 
     def is_bad(self, member: str) -> bool:
-        return member not in self.good and len(self.witnesses(member)) >= PARTNERS_TO_BLAME
+        needed = PARTNERS_TO_BLAME + (member in self.near_misses and len(self.good) > PARTNERS_TO_BLAME)
+        return member not in self.good and len(self.witnesses(member)) >= needed
 
     def slow_together(self) -> dict[Pair, int]:
         """Pairs of good members that were never fast together, and how often they tried."""
@@ -74,7 +77,8 @@ class Assessment:
         share = 1 - field.slow_percent / 100
         lanes = {*self.usual, *field.floors}
         self.least = {lane: max(field.floors.get(lane, 0), share * self.usual.get(lane, 0)) for lane in lanes}
-        self.nodes = Standing((t.pair, self.is_slow(t)) for t in self.trials if t.purpose != UPLINK)
+        near = {node for trial in self.trials if self._is_near_miss(trial) for node in trial.pair}
+        self.nodes = Standing(((t.pair, self.is_slow(t)) for t in self.trials if t.purpose != UPLINK), near)
         self.uplinks = Standing(
             (self.switches_of(t), self.is_slow(t)) for t in self.trials if t.purpose == UPLINK
         )
@@ -84,6 +88,10 @@ class Assessment:
 
     def is_slow(self, trial: Trial) -> bool:
         return bool(trial.failure or not trial.figures or self.slow_lanes(trial))
+
+    def _is_near_miss(self, trial: Trial) -> bool:
+        lanes = self.slow_lanes(trial)
+        return bool(lanes) and all(trial.figures[n] > _NEAR_MISS * self.usual.get(n, 0) for n in lanes)
 
     def switches_of(self, trial: Trial) -> Pair:
         return self.field.switches[trial.pair[0]], self.field.switches[trial.pair[1]]

@@ -1,0 +1,27 @@
+"""A made-up fabric for the planner: each node and uplink has a speed, and a pair runs at its slowest part."""
+
+import random
+
+from slurm_gpucheck.scan import planner
+
+
+def play(field, speeds=None, uplinks=None, paths=None, dead=(), broken=(), noise=0.0, seed=0):
+    """Runs the planner to its end. Returns its assessment, and the rounds."""
+    generator, rounds = random.Random(seed), []
+
+    def result(trial):
+        if out := {node: "no answer" for node in trial.pair if node in dead}:
+            return trial._replace(out=out)
+        if set(trial.pair) & set(broken):
+            return trial._replace(failure="it hung")
+        parts = [(speeds or {}).get(node, 100) for node in trial.pair]
+        parts.append((paths or {}).get(frozenset(trial.pair), 100))
+        if len(crossed := {field.switches.get(node) for node in trial.pair}) > 1:
+            parts += [(uplinks or {}).get(switch, 100) for switch in crossed]
+        return trial._replace(figures={"": min(parts) * generator.gauss(1, noise)})
+
+    while planned := planner.next_round(field, rounds):
+        nodes = [node for trial in planned for node in trial.pair]
+        assert len(nodes) == len(set(nodes)), "a round's pairs are disjoint"
+        rounds.append([result(trial) for trial in planned])
+    return planner.Assessment(field, [trial for trials in rounds for trial in trials]), rounds

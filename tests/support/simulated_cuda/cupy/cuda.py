@@ -1,0 +1,79 @@
+"""SIMULATED_CUDA_TROUBLE is `UUID CALL HOW`: that GPU answers that call with hang, crash or an error's code."""
+
+import ctypes
+import os
+import signal
+import time
+
+LIBRARY = ctypes.CDLL(os.environ["SIMULATED_CUDA"])
+CLOCK = ctypes.c_double.in_dll(LIBRARY, "clock_seconds")
+VISIBLE = os.environ["CUDA_VISIBLE_DEVICES"].split(",")
+
+
+class Runtime:
+    class CUDARuntimeError(RuntimeError):
+        def __init__(self, status):
+            super().__init__(f"CUDA error {status}")
+            self.status = status
+
+    def __init__(self):
+        self.current, self.owners, self.buffers = 0, {}, {}
+
+    def misbehave(self, call):
+        uuid, troubled, how = os.environ.get("SIMULATED_CUDA_TROUBLE", "- - -").split()
+        if uuid in ("all", VISIBLE[self.current]) and troubled == call:
+            if how == "hang":
+                time.sleep(300)
+            if how == "crash":
+                os.kill(os.getpid(), signal.SIGSEGV)
+            raise self.CUDARuntimeError(int(how))
+
+    def setDevice(self, number):
+        self.current = number
+
+    def getDeviceProperties(self, number):
+        return {"major": 9, "minor": 0, "totalGlobalMem": 1 << 20, "multiProcessorCount": 4}
+
+    def memGetInfo(self):
+        return int(8.1 * 2**20), 0
+
+    def malloc(self, size):
+        self.misbehave("malloc")
+        return self.hostAlloc(size, 0, self.current)
+
+    def hostAlloc(self, size, flags, owner="host"):
+        pointer = ctypes.addressof(buffer := ctypes.create_string_buffer(size))
+        self.buffers[pointer], self.owners[pointer] = buffer, owner
+        return pointer
+
+    def free(self, pointer):
+        del self.buffers[pointer]
+
+    def memcpy(self, target, source, size, kind):
+        ctypes.memmove(target, source, size)
+
+    def memcpyAsync(self, target, source, size, kind, stream):
+        ends = {self.owners[target], self.owners[source]}
+        CLOCK.value += size / (50e9 if "host" in ends else 1500e9 if len(ends) == 1 else 350e9)
+        ctypes.memmove(target, source, size)
+
+    def eventCreate(self):
+        return [0.0]
+
+    def eventRecord(self, event, stream):
+        event[0] = CLOCK.value
+
+    def eventElapsedTime(self, start, stop):
+        return 1000 * (stop[0] - start[0])
+
+    def deviceCanAccessPeer(self, one, other):
+        return True
+
+    def nothing(self, argument):
+        pass
+
+    memset, freeHost = staticmethod(ctypes.memset), free
+    eventSynchronize = deviceEnablePeerAccess = deviceDisablePeerAccess = nothing
+
+
+runtime = Runtime()
