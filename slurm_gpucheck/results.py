@@ -12,6 +12,7 @@ from slurm_gpucheck.text import one_line
 SCHEMA = 1
 REASON_PREFIX = "gpucheck: "
 MAX_REASON_TEXT = 220
+LONG_OUT = "; out since "  # in a reason that the sweeper has written again, long after the drain
 
 
 class _Word(str, Enum):

@@ -1,4 +1,6 @@
-"""Making other people's text safe to print."""
+"""Text for people: other people's made safe to print, and times."""
+
+import time
 
 
 def one_line(text: str, limit: int = 1000) -> str:
@@ -16,3 +18,20 @@ def suggestion(word: str, choices: "list[str] | tuple[str, ...]") -> str:
 
     nearest = difflib.get_close_matches(word, choices, n=1, cutoff=0)
     return f"did you mean {nearest[0]!r}?" if nearest else "nothing is valid here"
+
+
+def clock(moment: float) -> str:
+    return (
+        "it is lifted"
+        if moment == float("inf")
+        else time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))
+    )
+
+
+def span(seconds: float) -> str:
+    """In its largest unit that gives at least 2."""
+    units = (("d", 86400), ("h", 3600), ("m", 60))
+    return next(
+        (f"{seconds // size:.0f}{unit}" for unit, size in units if seconds >= 2 * size),
+        f"{max(0, seconds):.0f}s",
+    )

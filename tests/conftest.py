@@ -74,6 +74,16 @@ def simulated_cuda():
     source = Path(__file__).with_name("support") / "simulated_cuda"
     with tempfile.TemporaryDirectory(prefix="gpucheck-cuda-") as folder:
         library, kernels = f"{folder}/device.so", Path(gpu.__file__).parent
-        command = ["c++", "-O2", "-w", "-shared", "-fPIC", f"-I{kernels}", "-o", library, source / "device.cpp"]
+        command = [
+            "c++",
+            "-O2",
+            "-w",
+            "-shared",
+            "-fPIC",
+            f"-I{kernels}",
+            "-o",
+            library,
+            source / "device.cpp",
+        ]
         subprocess.run(command, check=True)
         yield {"PYTHONPATH": str(source), "SIMULATED_CUDA": library}

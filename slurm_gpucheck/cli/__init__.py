@@ -17,7 +17,7 @@ from slurm_gpucheck.text import one_line
 COMMANDS = {
     "baseline": "baseline",
     "bundle": "bundle",
-    "burn-in": "sweep",
+    "burn-in": "overrule",
     "check": "check",
     "checks": "checks",
     "configcheck": "configcheck",

@@ -27,11 +27,11 @@ def baseline() -> None:
 def save(results: Path, file: Path, tolerance: float | None, as_json: bool) -> None:
     """Write the figures of RESULTS to FILE. Its figures for other profiles and node counts stay."""
     from slurm_gpucheck.deep.baseline import file as baseline_file
-    from slurm_gpucheck.deep.baseline.model import Baseline, figures_of
+    from slurm_gpucheck.deep.baseline.model import Baseline, figures_of, of_good_nodes
     from slurm_gpucheck.scan import folder
 
-    failed = {node["node"] for node in folder.load_results(results)["nodes"] if node["status"] == "fail"}
-    samples = [s for s in folder.load_samples(results) if s.node not in failed and (s.node or not failed)]
+    failed = folder.doubted(folder.load_results(results))
+    samples = of_good_nodes(folder.load_samples(results), failed)
     if not (figures := figures_of(samples)):
         raise GpucheckError(f"{results} holds no figure of a node that passed")
     old = baseline_file.load(str(file)) if file.exists() else Baseline({})
@@ -42,7 +42,7 @@ def save(results: Path, file: Path, tolerance: float | None, as_json: bool) -> N
     if as_json:
         print_json(baseline_file.to_json(new))
     else:
-        left_out = f"; {len(failed)} failed node(s) and the totals are left out" * bool(failed)
+        left_out = f"; {len(failed)} node(s) that did not pass and the totals are left out" * bool(failed)
         print_line(f"{file}: {len(figures)} figure(s) saved, tolerance {new.tolerance:g}%{left_out}")
 
 

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 import traceback
+from contextlib import suppress
 from typing import Any
 
 import click
@@ -44,6 +45,7 @@ def node_task() -> None:
             signal.signal(each, stop)
         signal.alarm(int(plan["seconds"]) + 1)  # outside a job, nothing else would ever end us
         threading.Thread(target=_stop_when_input_ends, daemon=True).start()
+        threading.Thread(target=_beat, args=(node,), daemon=True).start()
         answer = {"value": perform(config_file.load(), plan["tasks"][plan["nodes"][node]])}
     except (GpucheckError, Stopped) as error:
         answer = {"problem": str(error)}
@@ -53,8 +55,14 @@ def node_task() -> None:
     for each in _STOPS:
         signal.signal(each, signal.SIG_IGN)
     for line in frames.encode(node, answer):
-        print(line, flush=True)
+        os.write(1, f"{line}\n".encode())
     os._exit(0)
+
+
+def _beat(node: str) -> None:
+    with suppress(OSError):
+        while os.write(1, f"{frames.heartbeat(node)}\n".encode()):
+            time.sleep(frames.HEARTBEAT_SECONDS)
 
 
 def _stop_when_input_ends() -> None:

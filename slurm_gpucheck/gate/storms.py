@@ -7,7 +7,7 @@ from slurm_gpucheck.checks.registry import all_checks
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.breaker import BreakerSettings
 from slurm_gpucheck.hostlist import expand
-from slurm_gpucheck.results import Withheld
+from slurm_gpucheck.results import LONG_OUT, Withheld
 from slurm_gpucheck.slurm.model import Node, Reservation
 
 _BY_A_PERSON = ("held", "released", "burn-in")
@@ -36,14 +36,15 @@ def storms(
     for node in nodes:
         if (reason := node.our_reason) and reason.word not in _BY_A_PERSON:
             drained[reason.check] += 1
-            recent[reason.check] += now - (node.reason_time or now) <= settings.window_seconds
+            fresh = now - (node.reason_time or now) <= settings.window_seconds
+            recent[reason.check] += fresh and LONG_OUT not in reason.text
         elif node.comment and (held := Withheld.parse(node.comment)) and held.why == "breaker":
             withheld.add(held.reason.check)
     in_service = {node.name for node in nodes if not node.out_of_service}
     for fence in (reservation for reservation in reservations if reservation.causes):
-        starting = len(in_service.intersection(expand(fence.nodes)))  # undrained so that their test can start
+        starting = len(in_service.intersection(expand(fence.nodes))) - fence.lent  # undrained for a moment
         for counts in (drained, recent):
-            counts.update(dict.fromkeys(fence.causes, starting))
+            counts.update({check: max(0, min(count, starting)) for check, count in fence.causes.items()})
     cap = settings.cap(len(nodes))
     reached = {check for check in shareable if (drained if check in withheld else recent)[check] >= cap}
     return reached if settings.enabled else set()

@@ -78,7 +78,9 @@ class Record(NamedTuple):
     remedies: int = 0  # resets and reboots so far
     due: float = 0.0  # the earliest time of the next test; while rebooting, when we stop waiting
     next_step: str = ""  # in words, for people
-    reason_time: float | None = None  # Slurm's, for `reason`
+    problem: str = ""  # why the last test gave no verdict
+    mishaps: int = 0  # tests that could not be run
+    serial: str | None = None  # of the card at fault
     boot_id: str | None = None  # at the last test
     confirmed: bool = False  # the reason is the verdict of our own last test
     forgive: bool = False  # reset or released: judge without the latched faults, and clear them on a pass
@@ -87,7 +89,6 @@ class Record(NamedTuple):
     hastened: bool = False  # the next test comes early because they did
     alone: bool = False  # it may have spoilt a shared job, so it gets its own
     evidence_saved: bool = False
-    rebooted: bool = False  # seen in another boot since its last test
 
 
 class Measured(NamedTuple):

@@ -121,6 +121,10 @@ class HistoryReader:
         rows = map(Run._make, self.query("SELECT * FROM runs ORDER BY id DESC LIMIT ?", limit))
         return [run._replace(checks=tuple(str(run.checks).split(","))) for run in rows]
 
+    def noted(self, topic: str, key: str) -> Any:
+        rows = self.query("SELECT value FROM notes WHERE topic = ? AND key = ?", topic, key)
+        return json.loads(rows[0][0]) if rows else None
+
     def notes(self, topic: str) -> dict[str, Any]:
         """Small values that must outlive a restart, by key."""
         rows = self.query("SELECT key, value FROM notes WHERE topic = ?", topic)

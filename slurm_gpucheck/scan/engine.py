@@ -26,7 +26,6 @@ ACROSS_NODES: dict[str, Callable[[Session], None]] = {
     "storage": storage.run,
     "ingest": ingest.run,
 }
-NEED_PARTNERS = ("rails", "net", "rdma", "nccl", "straggler")
 SURVEY_SECONDS = 90.0
 _DCGM_SECONDS = 7200.0
 

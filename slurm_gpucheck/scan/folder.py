@@ -11,7 +11,7 @@ from typing import Any
 
 from slurm_gpucheck import __version__, hostlist
 from slurm_gpucheck.deep.baseline import file as baseline_file
-from slurm_gpucheck.deep.baseline.model import Baseline, Sample, figures_of
+from slurm_gpucheck.deep.baseline.model import Baseline, Sample, figures_of, of_good_nodes
 from slurm_gpucheck.errors import GpucheckError
 from slurm_gpucheck.files import MIB, read_text, write_atomically
 from slurm_gpucheck.results import SCHEMA, Measurement
@@ -61,6 +61,13 @@ def document(outcome: Outcome, folder: Path | None) -> dict[str, Any]:
     }
 
 
+def doubted(results: dict[str, Any]) -> set[str]:
+    statuses = (
+        (node["node"], finding["status"]) for node in results["nodes"] for finding in node["findings"]
+    )
+    return {node for node, status in statuses if status in ("fail", "unknown")}
+
+
 def save(folder: Path, request: Request, nodes: Sequence[str], partition: str, outcome: Outcome) -> None:
     from slurm_gpucheck.scan import plots
 
@@ -76,7 +83,7 @@ def save(folder: Path, request: Request, nodes: Sequence[str], partition: str, o
             path.write_text(content if isinstance(content, str) else json.dumps(content), errors="replace")
         for name, picture in plots.drawn(results):
             (folder / f"{name}.png").write_bytes(picture)
-    if not request.faults and (figures := figures_of(outcome.samples)):
+    if not request.faults and (figures := figures_of(of_good_nodes(outcome.samples, doubted(results)))):
         baseline_file.save(Baseline(figures), str(folder / "baseline.yaml"))
 
 

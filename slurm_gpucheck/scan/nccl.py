@@ -61,7 +61,11 @@ class _Nccl:
         if len(self.nodes) > 1:
             floors = {"": self.survey.floors["nccl_pair_gbytes"]}
             good = pairs.run(
-                session, pairs.PairCheck("nccl", "busbw", "GB/s", self._round, floors, self.note, on_cpus=not self.survey.gpus), sound
+                session,
+                pairs.PairCheck(
+                    "nccl", "busbw", "GB/s", self._round, floors, self.note, on_cpus=not self.survey.gpus
+                ),
+                sound,
             )
             if len(good) > 1 and "nccl" in session.request.insist:
                 self._whole(good, self.last if len(sound) == 2 else None)

@@ -145,7 +145,7 @@ class _Verdicts:
         return Finding(self.check.name, Status.FAIL, message, action, next(iter(lanes), "") or None, evidence)
 
     def _clear(self, node: str, best: Mapping[str, float]) -> None:
-        lanes = ", ".join(filter(None, best))
+        lanes = ", ".join(lane for lane in best if lane and " " not in lane)
         text = (
             f"{self.check.figure} {min(best.values()):.4g} {self.check.unit}"
             if self.check.figure

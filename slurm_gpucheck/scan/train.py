@@ -61,7 +61,11 @@ class _Train:
         session, good = self.session, self.nodes
         if len(good) > 1:
             good = pairs.run(
-                session, pairs.PairCheck("train", "speed", "steps/s", self._round, {"": 0}, self.note, on_cpus=bool(self.note)), good
+                session,
+                pairs.PairCheck(
+                    "train", "speed", "steps/s", self._round, {"": 0}, self.note, on_cpus=bool(self.note)
+                ),
+                good,
             )
         else:
             session.add(good[0], self._together(good))

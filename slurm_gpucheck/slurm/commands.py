@@ -42,18 +42,22 @@ class CommandSlurm:
 
     def drain(self, names: Sequence[str], reason: str) -> None:
         """Overwrites any reason: read the nodes first."""
-        self._update_nodes(names, "state=drain", f"reason={reason}")
+        self._update_nodes(names, state="drain", reason=reason)
 
     def undrain(self, names: Sequence[str]) -> None:
         """Unlike RESUME, this leaves a person's DOWN in place."""
-        self._update_nodes(names, "state=undrain")
+        self._update_nodes(names, state="undrain")
+
+    def revive(self, names: Sequence[str]) -> None:
+        """Clears DOWN too. Only for fenced nodes that Slurm set DOWN under our reason: a person gives their own."""
+        self._update_nodes(names, state="resume")
 
     def reboot(self, name: str) -> None:
         """With neither ASAP nor a next state: both can return the node to service untested."""
         self.runner.run("scontrol", "reboot", name)
 
     def set_comment(self, name: str, comment: str) -> None:
-        self._update_nodes([name], f"comment={comment}")
+        self._update_nodes([name], comment=comment)
 
     def set_admin_comment(self, job_id: str, comment: str) -> None:
         """Adds to what is there: other tools use the field too."""
@@ -118,8 +122,9 @@ class CommandSlurm:
         cells = iter("" if cell in _EMPTY else cell for cell in output.split(mark))
         return ((first.strip(), *rest) for first, *rest in zip(*[cells] * len(fields), strict=False))
 
-    def _update_nodes(self, names: Sequence[str], *changes: str) -> None:
-        self.runner.run("scontrol", "update", f"nodename={_listed(names)}", *changes)
+    def _update_nodes(self, names: Sequence[str], **changes: str) -> None:
+        fields = (f"{key}={value}" for key, value in changes.items())
+        self.runner.run("scontrol", "update", f"nodename={_listed(names)}", *fields)
 
 
 def _listed(names: Sequence[str]) -> str:

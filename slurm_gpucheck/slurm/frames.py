@@ -4,12 +4,14 @@ import base64
 import json
 import re
 import textwrap
+import time
 import zlib
 from collections import defaultdict
 from typing import Any
 
 _WIDTH = 700  # Slurm keeps a line whole up to 1,024 bytes
-_FRAME = re.compile(r"@gpucheck (\S+) ([+.])([\w+/=]+)$")
+_FRAME = re.compile(r"@gpucheck (\S+) ([+.])([\w+/=]*)$")
+HEARTBEAT_SECONDS = 2.0
 
 
 def encode(node: str, value: Any) -> list[str]:
@@ -18,9 +20,15 @@ def encode(node: str, value: Any) -> list[str]:
     return [*(f"@gpucheck {node} +{part}" for part in parts), f"@gpucheck {node} .{last}"]
 
 
+def heartbeat(node: str) -> str:
+    """An empty part. Slurm does not tell of a node that dies in a step."""
+    return f"@gpucheck {node} +"
+
+
 class Decoder:
     def __init__(self) -> None:
         self.values: dict[str, Any] = {}  # by node
+        self.heard: dict[str, float] = {}  # by node, on the monotonic clock
         self.other_lines: list[str] = []
         self._parts: dict[str, list[str]] = defaultdict(list)
 
@@ -29,7 +37,8 @@ class Decoder:
             self.other_lines.append(line.rstrip())
             return
         node, ending, part = frame.groups()
-        self._parts[node].append(part)
+        self.heard[node] = time.monotonic()
+        self._parts[node] += [part] * bool(part)
         if ending == ".":
             try:
                 self.values[node] = json.loads(

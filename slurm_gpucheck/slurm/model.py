@@ -1,6 +1,7 @@
 """What we read from Slurm."""
 
 import re
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from slurm_gpucheck.results import Reason
@@ -67,12 +68,27 @@ class Reservation(NamedTuple):
 
     @property
     def is_fence(self) -> bool:
-        """A fence keeps jobs off nodes under test. Its name is `gpucheck-test.ID.CAUSE.CAUSE...`."""
+        """A fence keeps jobs off nodes under test."""
         return self.name.startswith(FENCE_PREFIX)
 
     @property
-    def causes(self) -> list[str]:
-        return self.name.split(".")[2:] if self.is_fence else []
+    def lent(self) -> int:
+        """How many of a fence's nodes were in service before it."""
+        return int(found[1]) if (found := re.match(rf"{FENCE_PREFIX}\w+\.(\d+)", self.name)) else 0
+
+    @property
+    def causes(self) -> dict[str, int]:
+        """How many of a fence's nodes each check has drained of late."""
+        found = re.findall(r"\.([\w-]+)_(\d+)(?=\.|$)", self.name) if self.is_fence else []
+        return {check: int(count) for check, count in found}
+
+
+def fence_name(token: str, lent: int, causes: Mapping[str, int]) -> str:
+    """The name tells the hooks' breaker about nodes that are undrained for the moment."""
+    counts = "".join(
+        f".{check}_{count}" for check, count in causes.items() if re.fullmatch(r"[\w-]+", check, re.ASCII)
+    )
+    return f"{FENCE_PREFIX}{token}.{lent}{counts}"
 
 
 class Job(NamedTuple):

@@ -19,14 +19,15 @@ from slurm_gpucheck.config.general import SlurmSettings
 from slurm_gpucheck.config.sweeper import SweeperSettings
 from slurm_gpucheck.errors import GpucheckError
 from slurm_gpucheck.hostlist import fold
-from slurm_gpucheck.slurm.frames import Decoder
+from slurm_gpucheck.slurm.frames import HEARTBEAT_SECONDS, Decoder
 from slurm_gpucheck.slurm.runner import Runner
 from slurm_gpucheck.text import one_line
 
 Task = dict[str, Any]  # "op" names one of the node's operations, and the rest are its arguments
 MAX_STEPS = 64  # at once; more groups than this share steps
-LAUNCH_SECONDS = 45.0  # allows for a prolog, and for Python on a cold file system
+LAUNCH_SECONDS = 90.0  # allows for a prolog, and for Python on a cold file system
 _TIDY_SECONDS = 10.0
+_SILENCE_SECONDS = 10 * HEARTBEAT_SECONDS
 _NOT_LAUNCHED = re.compile(r"Task launch for \S+ failed on node (\S+): (.*)")
 _CONNECTION = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 
@@ -84,9 +85,7 @@ class Steps:
             decoder = self._step(tasks, seconds, 1, ["--mpi=none", "--kill-on-bad-exit=0"])
             found = (_NOT_LAUNCHED.search(line) for line in decoder.other_lines)
             dead = {match[1]: match[2] for match in found if match and match[1] in tasks}
-            said = next(
-                (line for line in reversed(decoder.other_lines) if line.strip()), "it ran out of time"
-            )
+            said = next((line for line in reversed(decoder.other_lines) if line.strip()), "it fell silent")
             for node in tasks:
                 if node in decoder.values:
                     answers[node] = Answer(**decoder.values[node])
@@ -119,9 +118,20 @@ class Steps:
         lines: queue.Queue[str | None] = queue.Queue()
         threading.Thread(target=_send, args=(srun.stdin, _plan(tasks, seconds)), daemon=True).start()
         threading.Thread(target=_receive, args=(srun.stdout, lines), daemon=True).start()
-        decoder, deadline = Decoder(), time.monotonic() + seconds + LAUNCH_SECONDS
+        decoder, began = Decoder(), time.monotonic()
+        deadline, beating = (
+            began + seconds + LAUNCH_SECONDS,
+            all(task["op"] != "exec" for task in tasks.values()),
+        )
+
+        def awaited(node: str) -> bool:
+            limit = (
+                decoder.heard[node] + _SILENCE_SECONDS if node in decoder.heard else began + LAUNCH_SECONDS
+            )
+            return node not in decoder.values and (not beating or time.monotonic() < limit)
+
         try:
-            while len(decoder.values) < len(tasks) and time.monotonic() < deadline:
+            while (not lines.empty() or any(map(awaited, tasks))) and time.monotonic() < deadline:
                 if self.stop.is_set():
                     raise Cancelled("the test was stopped")
                 with suppress(queue.Empty):
@@ -131,7 +141,11 @@ class Steps:
                     if _NOT_LAUNCHED.search(line):  # srun itself would wait for many seconds more
                         deadline = time.monotonic() + 0.3
         finally:
-            _end(srun, patiently=time.monotonic() < deadline)
+            _end(
+                srun,
+                patiently=time.monotonic() < deadline
+                and (any(map(awaited, tasks)) or len(decoder.values) == len(tasks)),
+            )
         return decoder
 
     def _environment(self) -> dict[str, str]:

@@ -100,12 +100,16 @@ def test_a_node_with_no_gpu_proves_nothing_by_gpu_checks(make_node):
 
 
 def workers_of(parent):
-    return subprocess.run(["pgrep", "-P", str(parent.pid), "-f", "gpu.worker"], capture_output=True, text=True).stdout.split()
+    return subprocess.run(
+        ["pgrep", "-P", str(parent.pid), "-f", "gpu.worker"], capture_output=True, text=True
+    ).stdout.split()
 
 
 def start(node, simulated_cuda, seconds):
     command = [BIN / "gpucheck", "deep", "--json", "--checks=compute", f"--duration={seconds}"]
-    parent = subprocess.Popen(command, env=os.environ | node.environment() | simulated_cuda, stdout=subprocess.PIPE)
+    parent = subprocess.Popen(
+        command, env=os.environ | node.environment() | simulated_cuda, stdout=subprocess.PIPE
+    )
     wait_until(lambda: len(workers_of(parent)) == 4, "the workers")
     return parent
 

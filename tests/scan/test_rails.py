@@ -11,7 +11,9 @@ def wire(cluster, subnet_of, bridge_of):
         cluster.run("sh", "-c", f"ip link add {bridge_of(rail)} up mtu 9000 type bridge || true")
         for number, node in enumerate(cluster.names, 1):
             space = (cluster.folder / f"slurm/run/{node}.ns").read_text().strip()
-            make = f"ip link add r{rail}-{node} mtu 9000 type veth peer name rail{rail} mtu 9000 netns {space}"
+            make = (
+                f"ip link add r{rail}-{node} mtu 9000 type veth peer name rail{rail} mtu 9000 netns {space}"
+            )
             cluster.run("sh", "-ec", f"{make}; ip link set r{rail}-{node} master {bridge_of(rail)} up")
             address = f"{subnet_of(rail)}.{10 * rail + number}/24"
             on(cluster, node, f"ip addr add {address} dev rail{rail}; ip link set rail{rail} up")
@@ -35,7 +37,9 @@ def test_arp_flux_is_seen_and_goes_away_with_the_advised_settings(make_cluster, 
     for words in ("ARP flux: traffic for rail", "set arp_ignore=1", "traffic leaves by rail0"):
         assert words in before["text"]
     for report in before["nodes"]:
-        advice = [line for f in report["findings"] for line in f["evidence"] if line.startswith(("ip", "sysctl"))]
+        advice = [
+            line for f in report["findings"] for line in f["evidence"] if line.startswith(("ip", "sysctl"))
+        ]
         on(cluster, report["node"], "\n".join([*advice, "ip neigh flush all"]))
     after = rails(cluster, scan)
     assert after["status"] == "pass", after["text"]
@@ -46,9 +50,17 @@ def routed(make_cluster):
     """A subnet and a switch for each rail, with a router between them."""
     cluster = make_cluster(nodes=5, hardware=None)
     wire(cluster, lambda rail: f"10.88.{rail}", lambda rail: f"leaf{rail}")
-    cluster.run("sh", "-ec", "sysctl -w net.ipv4.ip_forward=1; for r in 0 1; do ip addr add 10.88.$r.254/24 dev leaf$r; done")
+    cluster.run(
+        "sh",
+        "-ec",
+        "sysctl -w net.ipv4.ip_forward=1; for r in 0 1; do ip addr add 10.88.$r.254/24 dev leaf$r; done",
+    )
     for node in cluster.names:
-        on(cluster, node, "for r in 0 1; do ip route add 10.88.0.0/16 via 10.88.$r.254 dev rail$r metric 1$r; done")
+        on(
+            cluster,
+            node,
+            "for r in 0 1; do ip route add 10.88.0.0/16 via 10.88.$r.254 dev rail$r metric 1$r; done",
+        )
     return cluster
 
 

@@ -38,14 +38,13 @@ def with_programs(cluster, **scripts):
 def test_a_sweep_gives_a_table_a_plot_and_a_baseline_that_a_replay_is_held_to(make_cluster, scan, path):
     cluster = make_cluster(nodes=4, hardware=None, config=STEADY)
     first = cluster.folder / "first"
-    done = cluster.gpucheck("scan", "--nodes=n[1-4]", *SMALL, f"--path={path}", "--sweep", f"--results={first}")
+    done = cluster.gpucheck(
+        "scan", "--nodes=n[1-4]", *SMALL, f"--path={path}", "--sweep", f"--results={first}"
+    )
     rows = [line.split() for line in done.stdout.splitlines() if line.startswith("storage.total_read_4k")]
     assert done.returncode == 0 and [row[2] for row in rows] == ["1", "2", "3", "4"], done.stdout
     assert (first / "scaling.png").exists()
     baseline = yaml.safe_load((first / "baseline.yaml").read_text())
-    for figures in baseline["profiles"]["any"].values():  # delays on a shared disk are anything but steady
-        for name in [name for name in figures if "latency" in name]:
-            del figures[name]
     (rates := cluster.folder / "rates.yaml").write_text(yaml.safe_dump(baseline))
     cluster.configure("")
     again = scan(cluster, f"--replay={first}", f"--baseline={rates}", "--tolerance=50")
@@ -63,7 +62,11 @@ def test_totals_are_fios_own_and_every_workload_runs(make_cluster, scan, path):
     cluster = make_cluster(nodes=2, hardware=None, config="[storage]\nslow_percent = 99\n")
     results = scan(cluster, "--nodes=n[1-2]", *SMALL, f"--path={path}")
     totals = {total["name"]: total["value"] for total in results["totals"]}
-    for name, key, scale in (("read_1m", "bw_bytes", 1e9), ("write_125k", "bw_bytes", 1e9), ("read_4k", "iops", 1)):
+    for name, key, scale in (
+        ("read_1m", "bw_bytes", 1e9),
+        ("write_125k", "bw_bytes", 1e9),
+        ("read_4k", "iops", 1),
+    ):
         raw = [json.loads(file.read_text()) for file in Path(results["results"]).glob(f"raw/*-{name}.json")]
         own = sum(each["jobs"][0][name.partition("_")[0]][key] for each in raw) / scale
         assert len(raw) == 2 and totals[f"total_{name}"] == pytest.approx(own, rel=1e-12)
@@ -75,8 +78,12 @@ def test_totals_are_fios_own_and_every_workload_runs(make_cluster, scan, path):
 def test_a_slow_client_is_the_only_one_named(make_cluster, scan, path):
     cluster = make_cluster(nodes=4, hardware=None, config=STEADY)
     fio = f'[ "$SLURMD_NODENAME" = n3 ] && set -- "$@" --rate_iops=10\nexec {shutil.which("fio")} "$@"'
-    results = scan(cluster, "--nodes=n[1-4]", *SMALL, f"--path={path}", "--drain", env=with_programs(cluster, fio=fio))
-    assert results["by_status"] == {"pass": ["n1", "n2", "n4"], "fail": ["n3"]} and results["drained"] == ["n3"]
+    results = scan(
+        cluster, "--nodes=n[1-4]", *SMALL, f"--path={path}", "--drain", env=with_programs(cluster, fio=fio)
+    )
+    assert results["by_status"] == {"pass": ["n1", "n2", "n4"], "fail": ["n3"]} and results["drained"] == [
+        "n3"
+    ]
 
 
 def test_a_slow_file_system_drains_nobody(make_cluster, scan, path, tmp_path):
@@ -103,7 +110,9 @@ def test_bad_ground_is_named_and_left_clean(make_cluster, scan, path):
         status, text = attempt(mount=mount)
         assert status == "unknown" and words in text
     assert "No such file or directory" in attempt("--path=/no/such/place")[1]
-    assert "page cache served most reads" in attempt(f"--path={path}", "--size=1")[1]
+    caching = with_programs(cluster, fio=f'exec {shutil.which("fio")} "$@" --invalidate=0')
+    assert "page cache served" not in attempt(f"--path={path}")[1]
+    assert "page cache served most reads" in attempt(f"--path={path}", env=caching)[1]
     assert "fio was not found" in attempt(env={"PATH": str(hiding_fio(cluster))})[1]
     (bad := cluster.folder / "bad.yaml").write_text("systems: [1, 2")
     assert "bad.yaml" in attempt(f"--baseline={bad}")[1]

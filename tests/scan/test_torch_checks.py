@@ -73,5 +73,9 @@ def test_a_run_must_learn_and_keep_its_replicas_equal():
 
 
 def test_a_step_is_compared_only_between_like_gpus():
-    results = {"n1": [trained(), trained(digests="bb")], "n2": [trained()], "n3": [trained(digests="cc", kind="A100")]}
+    results = {
+        "n1": [trained(), trained(digests="bb")],
+        "n2": [trained()],
+        "n3": [trained(digests="cc", kind="A100")],
+    }
     assert [found[:3] for found in train.disagreements(results)] == [("n1", 1, Status.FAIL)]

@@ -102,3 +102,18 @@ class Cluster:
 
     def drain(self, nodes, reason):
         self.run("scontrol", "update", f"nodename={nodes}", "state=drain", f"reason={reason}")
+
+    def health_check(self, node):
+        """As Slurm's HealthCheckProgram would."""
+        hook = self.wrapper("periodic", BIN / "gpucheck-hook", "periodic")
+        return self.run("env", "-i", f"SLURMD_NODENAME={node}", hook)
+
+    def signal_sweeper(self, name):
+        """Only this cluster's processes are visible from inside it."""
+        self.run("pkill", f"-{name}", "--oldest", "-f", "gpucheck sweep")
+
+    def leaks(self):
+        fences = [
+            line for line in self.run("scontrol", "-o", "show", "res").splitlines() if "gpucheck-test" in line
+        ]
+        return fences + self.run("squeue", "-h", "--name=gpucheck", "--states=pending,running").splitlines()

@@ -1,7 +1,7 @@
 """A baseline, and which measurements can be in one."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from statistics import median
 from typing import NamedTuple
 
@@ -10,7 +10,6 @@ from slurm_gpucheck.results import Measurement
 ANY_PROFILE = "any"
 DEFAULT_TOLERANCE = 10.0
 _DELAY_UNITS = ("ms", "us", "µs", "ns")
-_TAILS = ("_p99", "_p999")  # a few requests decide these, so two healthy runs differ severalfold
 
 
 class Place(NamedTuple):
@@ -72,16 +71,21 @@ def _with_value(sample: Sample, value: float) -> Sample:
 
 
 def figures_of(samples: Iterable[Sample]) -> dict[Place, Figure]:
-    """A good run's figures: the median over nodes, for the slowest device.
+    """Of good nodes' samples, the slowest node's and device's: they may differ by design.
 
-    A node's devices may differ by design, as a storage NIC beside compute NICs does.
+    Latencies are left out, as two healthy runs differ severalfold. A site may add them by hand.
     """
-    by_device = defaultdict(list)
-    for sample in medians(sample._replace(node=None) for sample in samples):
+    found = defaultdict(list)
+    for sample in medians(samples):
         name, value, unit = sample.measurement[:3]
-        if is_speed(unit) and value > 0 and not name.endswith(_TAILS):
-            by_device[sample.place].append(Figure(value, unit))
+        if is_speed(unit) and value > 0 and "latency" not in name:
+            found[sample.place].append(Figure(value, unit))
     return {
         place: max(figures) if lower_is_better(figures[0].unit) else min(figures)
-        for place, figures in by_device.items()
+        for place, figures in found.items()
     }
+
+
+def of_good_nodes(samples: Iterable[Sample], doubted: Collection[str]) -> list[Sample]:
+    """A total counts only if every node in it was good."""
+    return [sample for sample in samples if sample.node not in doubted and (sample.node or not doubted)]

@@ -1,0 +1,36 @@
+"""Times as people type them."""
+
+import re
+import time
+from datetime import datetime
+from typing import Any
+
+import click
+
+_UNITS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1}
+
+
+class Moment(click.ParamType):
+    """An ISO time, local unless it has a zone, or a span from now: ahead, or else back."""
+
+    name = "time"
+
+    def __init__(self, ahead: bool = False) -> None:
+        self.ahead = ahead
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        text = str(value).strip().lower()
+        if re.fullmatch(r"(\d{1,6}(\.\d+)?[wdhms])+", text):
+            span = sum(float(count) * _UNITS[unit] for count, unit in re.findall(r"([\d.]+)(\w)", text))
+            return time.time() + (span if self.ahead else -span)
+        try:
+            moment = datetime.fromisoformat(text.upper().replace("Z", "+00:00")).timestamp()
+        except (ValueError, OverflowError):
+            self.fail(
+                f"{value!r:.40} is neither a time such as 2030-01-31T08:00 nor a span such as 90m, 4h or 2d",
+                param,
+                ctx,
+            )
+        if self.ahead and moment <= time.time():
+            self.fail(f"{value} is in the past", param, ctx)
+        return moment

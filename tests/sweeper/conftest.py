@@ -1,0 +1,33 @@
+import json
+import subprocess
+
+import pytest
+
+from slurm_gpucheck.history.reader import HistoryReader
+from tests.support.cluster import BIN
+
+SUITE = '[gate]\nconfirm_interval_seconds = 0\n[sweeper]\nchecks = ["fast"]\ninterval_seconds = 0.5\n'
+
+
+@pytest.fixture
+def site(make_cluster):
+    """A cluster with hooks, a short suite, and verbs for its sweeper."""
+
+    def make(settings="", **options):
+        cluster = make_cluster(config=SUITE + settings, **options)
+
+        def sweep():
+            done = cluster.gpucheck("sweep", "--once", "--json")
+            assert done.returncode == 0, done.stderr
+            assert not cluster.leaks(), done.stderr
+            return [(event["node"], event["kind"]) for event in json.loads(done.stdout)["events"]]
+
+        def daemon():
+            with open(cluster.folder / "sweeper.log", "a") as log:
+                return cluster.start(BIN / "gpucheck", "sweep", stderr=log, stdout=subprocess.DEVNULL)
+
+        cluster.sweep, cluster.daemon = sweep, daemon
+        cluster.history = lambda: HistoryReader(str(cluster.state_dir / "history.sqlite"))
+        return cluster
+
+    return make
