@@ -70,7 +70,7 @@ class Verdict:
         # Slurm writes "Prolog error" over the reason of a node that is not yet drained.
         if self.phase == "prolog" and (written or "drain" in node.states):
             self.requeue()
-        if self.job and (self.phase == "prolog" or any(f.job == self.job.id for f in allowed)):
+        if self.job and self.phase == "prolog":  # Slurm refuses to update a job that has ended
             told = f"{REASON_PREFIX}{node.name}: {report.reason.removeprefix(REASON_PREFIX)}"
             slurm.set_admin_comment(self.job.id, told)
         self._publish(report.node, "", "")

@@ -45,8 +45,8 @@ def test_an_epilog_names_the_job_during_which_the_fault_came(site):
     wait_until(lambda: (cluster.machines["n1"].state_dir / "nodes/n1/state.json").exists(), "the prolog")
     cluster.machines["n1"].log("NVRM: Xid (PCI:0000:2a:00): 79, pid=1, GPU has fallen off the bus.")
     (cluster.folder / "end").touch()
-    wait_until(lambda: "Xid 79" in cluster.job(job, "admin_comment"), "the epilog")
-    assert f"job {job}" in cluster.reason("n1")
+    wait_until(lambda: cluster.drained("n1"), "the epilog")
+    assert f"job {job}" in cluster.reason("n1") and "Xid 79" in cluster.reason("n1")
 
 
 @pytest.mark.parametrize("trouble", ["config", "controller", "observe"])

@@ -15,7 +15,7 @@ from slurm_gpucheck.deep.fabric.meeting import Party
 _IP_PKTINFO, _IP_MTU_DISCOVER, _DONT_FRAGMENT = 8, 10, 2
 _PKTINFO = struct.Struct("i4s4s")
 _HEADERS = 28
-_TRIES, _WAIT_SECONDS = 4, 0.3
+_TURNS, _WAIT_SECONDS = (0, 1) * 3, 0.25
 
 
 def probe(config: Config, party: list[Any], links: list[list[Any]]) -> list[tuple[int, int, str, str]]:
@@ -29,16 +29,11 @@ def probe(config: Config, party: list[Any], links: list[list[Any]]) -> list[tupl
         udp.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 20)
         udp.bind(("", pair.port + pair.place))
         udp.setblocking(False)
-        for _ in range(_TRIES):
+        # In turns: one side's ARP requests would teach the other the right answers, and hide a flux.
+        for sender in _TURNS:
             meeting.exchange()
-            # A rail's own probes go first: those that wait for an ARP answer use up the socket's buffer.
-            for source, target in sorted(
-                itertools.product(range(len(own)), repeat=2), key=lambda p: p[0] != p[1]
-            ):
-                full = min(own[source].mtu, peer[target].mtu) - _HEADERS
-                for kind, size in (("small", 0), ("full", full))[: 1 + (source == target)]:
-                    text = f"{pair.token} {source} {target} {kind}".ljust(size)
-                    _send(udp, text, own[source], (peer[target].address, pair.port + 1 - pair.place))
+            if sender == pair.place:
+                _send_all(udp, pair, own, peer)
             until = time.monotonic() + _WAIT_SECONDS
             while select.select([udp], [], [], max(0, until - time.monotonic()))[0]:
                 data, control, _, _ = udp.recvmsg(256, socket.CMSG_SPACE(_PKTINFO.size))
@@ -47,6 +42,15 @@ def probe(config: Config, party: list[Any], links: list[list[Any]]) -> list[tupl
                     interface = socket.if_indextoname(_PKTINFO.unpack(control[0][2])[0])
                     arrived.add((int(words[1]), int(words[2]), words[3], interface))
     return sorted(arrived)
+
+
+def _send_all(udp: socket.socket, pair: Party, own: list[Nic], peer: list[Nic]) -> None:
+    """A rail's own probes go first: those that wait for an ARP answer use up the socket's buffer."""
+    for source, target in sorted(itertools.product(range(len(own)), repeat=2), key=lambda p: p[0] != p[1]):
+        full = min(own[source].mtu, peer[target].mtu) - _HEADERS
+        for kind, size in (("small", 0), ("full", full))[: 1 + (source == target)]:
+            text = f"{pair.token} {source} {target} {kind}".ljust(size)
+            _send(udp, text, own[source], (peer[target].address, pair.port + 1 - pair.place))
 
 
 def _send(udp: socket.socket, text: str, nic: Nic, to: tuple[str, int]) -> None:
