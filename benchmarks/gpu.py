@@ -9,7 +9,13 @@ from pathlib import Path
 from statistics import median
 
 GPUCHECK = Path(sys.executable).with_name("gpucheck")
-FAULTS = {"bit-flip": "memory", "wrong-product": "compute", "bad-sm": "compute", "slow": "compute", "bad-copy": "bandwidth"}
+FAULTS = {
+    "bit-flip": "memory",
+    "wrong-product": "compute",
+    "bad-sm": "compute",
+    "slow": "compute",
+    "bad-copy": "bandwidth",
+}
 
 
 def deep(*options):

@@ -52,7 +52,9 @@ def main():
         prolog = [next(folder.rglob("prolog"))]
         if not arguments.real:
             env |= Machine(folder / "node", build_nvml(folder / "lib")).environment()
-            next(folder.rglob("config.toml")).write_bytes(subprocess.check_output([BIN / "gpucheck", "learn"], env=env))
+            next(folder.rglob("config.toml")).write_bytes(
+                subprocess.check_output([BIN / "gpucheck", "learn"], env=env)
+            )
         floor = [sys.executable, "-c", BARE if arguments.real else "import pynvml"]
         times = [(timed(floor, env), timed(prolog, env)) for _ in range(arguments.runs)]
         least, ours = (1000 * median(column) for column in zip(*times, strict=True))

@@ -32,3 +32,12 @@ def write_atomically(path: "str | os.PathLike[str]", text: str) -> None:
         if os.path.lexists(partial):
             os.unlink(partial)
         raise
+
+
+def write_bytes(path: "str | os.PathLike[str]", data: bytes) -> None:
+    """A file that a user asked for."""
+    try:
+        with open(path, "wb") as file:
+            file.write(data)
+    except OSError as error:
+        raise GpucheckError(f"cannot write {path}: {error.strerror}") from None

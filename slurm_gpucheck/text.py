@@ -35,3 +35,7 @@ def span(seconds: float) -> str:
         (f"{seconds // size:.0f}{unit}" for unit, size in units if seconds >= 2 * size),
         f"{max(0, seconds):.0f}s",
     )
+
+
+def number(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"

@@ -4,10 +4,11 @@ from pathlib import Path
 
 import click
 
-from slurm_gpucheck.cli.output import finish, json_option, number, print_json, print_line, print_table
+from slurm_gpucheck.cli.output import finish, json_option, print_json, print_line, print_table
 from slurm_gpucheck.cli.settings import load_config
 from slurm_gpucheck.errors import GpucheckError
 from slurm_gpucheck.results import SCHEMA, Status
+from slurm_gpucheck.text import number
 
 _TOLERANCE = click.option(
     "--tolerance", type=click.FloatRange(0, 99), metavar="PERCENT", help="How far a figure may fall short."

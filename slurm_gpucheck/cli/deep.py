@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from slurm_gpucheck.cli.deep_options import deep_options, overrides, running
-from slurm_gpucheck.cli.output import finish, json_option, number, print_findings, print_json, print_table
+from slurm_gpucheck.cli.output import finish, json_option, print_findings, print_json, print_table
 from slurm_gpucheck.cli.settings import load_config
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.results import Report, Status, worst
+from slurm_gpucheck.text import number
 
 if TYPE_CHECKING:
     from slurm_gpucheck.scan.request import Request

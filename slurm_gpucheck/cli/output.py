@@ -44,10 +44,6 @@ def notice(text: str) -> None:
     click.echo(f"gpucheck: {one_line(text)}", err=True)
 
 
-def number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
-
-
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     from rich.table import Table
 

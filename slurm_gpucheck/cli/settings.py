@@ -1,12 +1,18 @@
 """The config and the Slurm connection, as commands get them."""
 
+import os
+from typing import TYPE_CHECKING
+
 from slurm_gpucheck import config as config_file
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.general import SlurmSettings
 from slurm_gpucheck.config.profiles import for_host
-from slurm_gpucheck.errors import ConfigError
+from slurm_gpucheck.errors import ConfigError, GpucheckError
 from slurm_gpucheck.slurm.commands import CommandSlurm
 from slurm_gpucheck.slurm.runner import Runner
+
+if TYPE_CHECKING:
+    from slurm_gpucheck.history.reader import HistoryReader
 
 
 def load_config() -> Config:
@@ -30,3 +36,15 @@ def load_config() -> Config:
 
 def connect(config: Config) -> CommandSlurm:
     return CommandSlurm(Runner(config.section(SlurmSettings)))
+
+
+def open_history() -> "HistoryReader":
+    """For reviewing, which goes on from Slurm alone if the history cannot be read."""
+    from slurm_gpucheck.cli.output import notice
+    from slurm_gpucheck.history.reader import HistoryReader
+
+    try:
+        return HistoryReader()
+    except GpucheckError as error:
+        notice(f"going on without the history: {error}")
+        return HistoryReader(os.path.join(os.devnull, "none"))

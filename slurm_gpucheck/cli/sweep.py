@@ -40,7 +40,7 @@ def sweep(once: bool, as_json: bool) -> None:
             {
                 "schema": SCHEMA,
                 "status": status.value,
-                "events": [e._asdict() for e in history.events(after_id=before)],
+                "events": [e.to_json() for e in history.events(after_id=before)],
             }
         )
     finish(status)

@@ -44,7 +44,7 @@ def _is_a_check_of_ours() -> bool:
     job_id = os.environ.get("SLURM_JOB_ID", "")
     reserved = os.environ.get("SLURM_JOB_RESERVATION", "").startswith(_SWEEPERS_RESERVATION)
     unallocated = job_id.isdecimal() and int(job_id) >= _FIRST_UNALLOCATED_JOB
-    return unallocated or (reserved and os.environ.get("SLURM_JOB_UID") == "0")
+    return unallocated or (reserved and os.environ.get("SLURM_JOB_UID") == str(os.getuid()))
 
 
 def _work(phase: str, started: float, send: Send) -> None:

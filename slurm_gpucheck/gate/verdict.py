@@ -11,6 +11,7 @@ from slurm_gpucheck.files import write_atomically
 from slurm_gpucheck.gate import log, state
 from slurm_gpucheck.gate.restraint import restrain
 from slurm_gpucheck.gate.session import PUBLISHED
+from slurm_gpucheck.hostlist import expand
 from slurm_gpucheck.probes import sysfs
 from slurm_gpucheck.probes.snapshot import Job
 from slurm_gpucheck.results import REASON_PREFIX, Finding, Reason, Report, Status, Withheld
@@ -57,10 +58,10 @@ class Verdict:
             self._withhold(why, report)
             return
         report = _only(report, allowed)
-        node = slurm.node(report.node)  # afresh, just before the write
-        if _is_under_test(slurm, node):
+        if _is_under_test(slurm, report.node):
             self.say(log.NOTICE, "not draining: the sweeper is testing this node")
             return
+        node = slurm.node(report.node)  # afresh, just before the write
         written = not node.out_of_service or _is_outranked(node, report)
         if written:
             slurm.drain([node.name], report.reason)
@@ -109,9 +110,5 @@ def _is_outranked(node: Node, report: Report) -> bool:
     return action is not None and action.rank < report.action.rank
 
 
-def _is_under_test(slurm: CommandSlurm, node: Node) -> bool:
-    if node.states.isdisjoint(("maintenance", "maint", "reserved")):
-        return False
-    from slurm_gpucheck.hostlist import expand
-
-    return any(r.is_fence and r.active and node.name in expand(r.nodes) for r in slurm.reservations())
+def _is_under_test(slurm: CommandSlurm, name: str) -> bool:
+    return any(r.is_fence and r.active and name in expand(r.nodes) for r in slurm.reservations())

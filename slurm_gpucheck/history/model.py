@@ -48,6 +48,9 @@ class Event(NamedTuple):
     run: int | None = None  # the scan that gave it
     id: int | None = None
 
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict() | {"kind": self.kind.value}
+
     @classmethod
     def of(cls, finding: Finding, time: float, node: str, actor: str, run: int | None = None) -> "Event":
         return cls(

@@ -97,14 +97,23 @@ class HistoryReader:
         return _record(rows[0][0]) if rows else None
 
     def measurements(
-        self, *, nodes: Sequence[str] = (), since: float | None = None, latest: bool = False
+        self,
+        *,
+        nodes: Sequence[str] = (),
+        check: str | None = None,
+        since: float | None = None,
+        until: float | None = None,
+        latest: bool = False,
+        limit: int | None = None,
     ) -> list[Measured]:
         """Oldest first. `latest` keeps the newest of each node, check, name and device."""
-        where, values = _where({_among("node", nodes): _one_or_json(nodes), "time >= ?": since})
+        given = {'"check" = ?': check, "time >= ?": since, "time <= ?": until}
+        where, values = _where({_among("node", nodes): _one_or_json(nodes), **given})
         time, group = ("max(time)", 'GROUP BY node, "check", name, device') if latest else ("time", "")
         columns = f'{time}, node, run, name, value, unit, device, "check"'
-        rows = self.query(f"SELECT {columns} FROM measurements {where} {group} ORDER BY 1", *values)
-        return [Measured(time, node, Measurement(*rest), run) for time, node, run, *rest in rows]
+        order = "ORDER BY 1 DESC, rowid DESC LIMIT ?"
+        rows = self.query(f"SELECT {columns} FROM measurements {where} {group} {order}", *values, limit or -1)
+        return [Measured(time, node, Measurement(*rest), run) for time, node, run, *rest in reversed(rows)]
 
     def evidence(self, node: str, limit: int = 10) -> list[Evidence]:
         """Newest first."""

@@ -81,7 +81,7 @@ def save(folder: Path, request: Request, nodes: Sequence[str], partition: str, o
         for name, content in outcome.raw.items():
             (path := folder / "raw" / name).parent.mkdir(parents=True, exist_ok=True)
             path.write_text(content if isinstance(content, str) else json.dumps(content), errors="replace")
-        for name, picture in plots.drawn(results):
+        for name, picture in plots.drawn(results).items():
             (folder / f"{name}.png").write_bytes(picture)
     if not request.faults and (figures := figures_of(of_good_nodes(outcome.samples, doubted(results)))):
         baseline_file.save(Baseline(figures), str(folder / "baseline.yaml"))

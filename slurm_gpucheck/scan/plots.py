@@ -2,13 +2,15 @@
 
 import io
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from slurm_gpucheck.hostlist import expand, fold
 
@@ -16,21 +18,23 @@ _MOST_LABELS = 40
 _MOST_PAIRED = 60
 
 
-def drawn(results: Mapping[str, Any]) -> Iterator[tuple[str, bytes]]:
-    """Each as a name and a PNG."""
+def drawn(results: Mapping[str, Any], skip: Collection[str] = ()) -> dict[str, bytes]:
+    """PNGs by name."""
+    wanted: dict[str, Callable[[], Figure]] = {}
+    for check in dict.fromkeys(pair["check"] for pair in results["pairs"] if pair["unit"]):
+        wanted[f"pairs-{check}"] = partial(
+            _pairs, check, [p for p in results["pairs"] if p["check"] == check]
+        )
+    if results["heat_map"]:
+        wanted["straggler"] = partial(_heat_map, results["heat_map"])
+    if len({point["nodes"] for point in results["scaling"]}) > 1:
+        wanted["scaling"] = partial(_scaling, results["scaling"])
+    pictures = {}
     with matplotlib.rc_context({"text.parse_math": False, "font.size": 9}):
-        figures = {}
-        for check in dict.fromkeys(pair["check"] for pair in results["pairs"] if pair["unit"]):
-            figures[f"pairs-{check}"] = _pairs(
-                check, [pair for pair in results["pairs"] if pair["check"] == check]
-            )
-        if results["heat_map"]:
-            figures["straggler"] = _heat_map(results["heat_map"])
-        if len({point["nodes"] for point in results["scaling"]}) > 1:
-            figures["scaling"] = _scaling(results["scaling"])
-        for name, figure in figures.items():
-            figure.savefig(file := io.BytesIO(), format="png", dpi=100)
-            yield name, file.getvalue()
+        for name in (name for name in wanted if name not in skip):
+            wanted[name]().savefig(file := io.BytesIO(), format="png", dpi=100)
+            pictures[name] = file.getvalue()
+    return pictures
 
 
 def _label(axes: Axes, labels: Sequence[str], both: bool = False) -> None:
@@ -49,7 +53,7 @@ def _pairs(check: str, pairs: Sequence[Mapping[str, Any]]) -> Figure:
             fold(list(dict.fromkeys(node for pair in slowest for node in pair["pair"]))[:_MOST_LABELS])
         )
     places, cells = {node: at for at, node in enumerate(nodes)}, np.full((len(nodes), len(nodes)), np.nan)
-    figure = Figure((7, 6), layout="constrained")
+    figure = Figure((5.6, 4.8), layout="constrained")
     axes = figure.subplots()
     for pair in (pair for pair in pairs if set(pair["pair"]) <= places.keys()):
         one, other = (places[node] for node in pair["pair"])
@@ -90,6 +94,6 @@ def _scaling(points: Sequence[Mapping[str, Any]]) -> Figure:
         axes.plot(*zip(*line, strict=True), marker="osD^"[number // 10 % 4], label=name)
     axes.axhline(100, color="grey", linestyle=":")
     axes.set(title="Scaling efficiency", xlabel="nodes", ylabel="% of perfect scaling", ylim=(0, None))
-    axes.xaxis.get_major_locator().set_params(integer=True)
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     figure.legend(loc="outside right upper")
     return figure

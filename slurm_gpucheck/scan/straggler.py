@@ -52,7 +52,7 @@ def _judge(session: Session, nodes: list[str]) -> None:
     for node in nodes:
         for name, key in (("own_time", "work"), ("waiting", "wait")):
             value = max(median(rank["ms"][key]) for rank in ranks[node])
-            session.measure(node, Measurement(name, value, "ms/step", None, CHECK), len(nodes))
+            session.measure(node, Measurement(name, value, "ms a step", None, CHECK), len(nodes))
         if all(node != source for source, _ in sources):
             steps = len(ranks[node][0]["ms"]["work"])
             session.say([node], CHECK, Status.PASS, f"the source of no delay in {steps} steps{note}")

@@ -9,7 +9,7 @@ from slurm_gpucheck.slurm.model import Job, Node, Reservation
 from slurm_gpucheck.slurm.runner import Runner
 
 _NODE_FIELDS = "NodeList StateComplete Reason User TimeStamp Comment PartitionName Available Gres".split()
-_JOB_FIELDS = "JobID State Partition Reason NodeList Name admin_comment".split()
+_JOB_FIELDS = "JobID State Partition Reason NodeList Name admin_comment StartTime EndTime".split()
 _EMPTY = ("(null)", "none", "Unknown")
 
 
@@ -82,10 +82,10 @@ class CommandSlurm:
         return found
 
     def reserve(self, name: str, nodes: Sequence[str], start: str = "now", minutes: str = "infinite") -> None:
-        """For root alone. A fence never ends by itself, as a waiting job would start at that moment."""
+        """For this user alone. A fence never ends by itself, as a waiting job would start at that moment."""
         self.runner.run(
             "scontrol", "create", "reservation", f"reservationname={name}", f"starttime={start}",
-            f"duration={minutes}", "users=root", f"nodes={_listed(nodes)}", "flags=MAINT,IGNORE_JOBS",
+            f"duration={minutes}", f"users={os.getuid()}", f"nodes={_listed(nodes)}", "flags=MAINT,IGNORE_JOBS",
         )  # fmt: skip
 
     def delete_reservation(self, name: str) -> None:
@@ -94,8 +94,37 @@ class CommandSlurm:
     def jobs(self, *filters: str) -> list[Job]:
         """`filters` are squeue's options."""
         return [
-            Job(job_id, state.lower(), tuple(partition.split(",")), *rest)
-            for job_id, state, partition, *rest in self._rows("squeue", _JOB_FIELDS, *filters)
+            Job(
+                job_id,
+                state.lower(),
+                tuple(partition.split(",")),
+                why,
+                nodes,
+                name,
+                comment,
+                _seconds(start),
+                _seconds(end),
+            )
+            for job_id, state, partition, why, nodes, name, comment, start, end in self._rows(
+                "squeue", _JOB_FIELDS, *filters
+            )
+        ]
+
+    def accounted_jobs(self, *filters: str) -> list[Job]:
+        """From the accounting database, where the site has one. `filters` are sacct's options."""
+        fields = "--format=JobIDRaw,State,NodeList,Start,End"
+        output = self.runner.run(
+            "sacct", "--allusers", "--allocations", "--noheader", "--parsable2", fields, *filters
+        )
+        return [
+            Job(
+                job_id,
+                state.lower().partition(" ")[0],
+                nodes=nodes * (" " not in nodes),
+                start=_seconds(start),
+                end=_seconds(end),
+            )
+            for job_id, state, nodes, start, end in (line.split("|") for line in output.splitlines())
         ]
 
     def submit(self, script: str, *options: str) -> str:

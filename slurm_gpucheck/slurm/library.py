@@ -30,6 +30,10 @@ class LibrarySlurm(CommandSlurm):
             for name, state, *middle, up, gres in rows
         ]
 
+    def set_comment(self, name: str, comment: str) -> None:
+        """The library cannot clear one."""
+        super()._update_nodes([name], comment=comment)
+
     def _update_nodes(self, names: Sequence[str], **changes: str) -> None:
         self._call("update", list(names), changes)
 

@@ -99,3 +99,5 @@ class Job(NamedTuple):
     nodes: str = ""  # a host list
     name: str = ""
     admin_comment: str = ""
+    start: float | None = None
+    end: float | None = None

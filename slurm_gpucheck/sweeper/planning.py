@@ -12,6 +12,7 @@ from slurm_gpucheck.sweeper import policy, reasons
 from slurm_gpucheck.sweeper.policy import Situation
 
 NEED_PARTNERS = ("rails", "net", "rdma", "nccl", "straggler")
+FOR_A_PERSON = "a person sees to it, then `gpucheck release`"
 _PARTNERS = 2
 _WAITS_FOR_NODES = ("Resources", "Priority", "None", "ReqNodeNotAvail", "Nodes required", "Reservation")
 
@@ -117,7 +118,7 @@ def overdue(
 def next_step(record: Record, blocked: str, at: Situation) -> str:
     """In words, for `status` and `why`."""
     if record.stage == policy.HELD:
-        return f"a person repairs it, then `gpucheck release {record.node}`"
+        return FOR_A_PERSON
     if record.stage == policy.REBOOTING:
         return "wait for its new boot, then test"
     if at.overrides.paused or blocked:

@@ -19,7 +19,7 @@ from slurm_gpucheck.slurm.steps import Cancelled
 from slurm_gpucheck.sweeper import chores, planning, policy, reasons
 from slurm_gpucheck.sweeper.context import Context, log
 from slurm_gpucheck.sweeper.planning import Batch
-from slurm_gpucheck.sweeper.policy import Situation, Step
+from slurm_gpucheck.sweeper.policy import Situation
 from slurm_gpucheck.sweeper.sitting import TESTED, Sitting
 
 _EVIDENCE_RETRY_SECONDS = 300.0

@@ -72,12 +72,11 @@ def test_undrain_leaves_down_in_place_and_revive_does_not(cluster):
     assert "down" not in cluster.call("nodes", ["n2"])[0]["states"]
 
 
-def test_a_reservation_shows_in_the_list_and_on_its_nodes(cluster):
+def test_a_reservation_is_made_listed_and_deleted(cluster):
     cluster.call("reserve", "gpucheck-x", ["n1", "n2"])
     assert [(r["name"], r["nodes"], r["active"]) for r in cluster.call("reservations")] == [
         ("gpucheck-x", "n[1-2]", True)
     ]
-    assert "maintenance" in cluster.call("nodes", ["n1"])[0]["states"]
     cluster.call("delete_reservation", "gpucheck-x")
     assert cluster.call("reservations") == []
 

@@ -14,7 +14,7 @@ def site(make_cluster):
     """A cluster with hooks, a short suite, and verbs for its sweeper."""
 
     def make(settings="", **options):
-        cluster = make_cluster(config=SUITE + settings, **options)
+        cluster = make_cluster(config=SUITE + settings, **{"hardware": "a100-pcie", **options})
 
         def sweep():
             done = cluster.gpucheck("sweep", "--once", "--json")
