@@ -10,6 +10,7 @@ from slurm_gpucheck.slurm.runner import Runner
 
 _NODE_FIELDS = "NodeList StateComplete Reason User TimeStamp Comment PartitionName Available Gres".split()
 _JOB_FIELDS = "JobID State Partition Reason NodeList Name admin_comment StartTime EndTime".split()
+_MAX_COMMENT = 4000
 _EMPTY = ("(null)", "none", "Unknown")
 
 
@@ -61,7 +62,10 @@ class CommandSlurm:
 
     def set_admin_comment(self, job_id: str, comment: str) -> None:
         """Adds to what is there: other tools use the field too."""
-        self.runner.run("scontrol", "update", f"jobid={job_id}", f"admincomment+={comment}")
+        before = "".join(job.admin_comment for job in self.jobs(f"--jobs={job_id}") if job.id == job_id)
+        if comment not in before and len(before) < _MAX_COMMENT:
+            whole = "; ".join(filter(None, [before, comment]))
+            self.runner.run("scontrol", "update", f"jobid={job_id}", f"admincomment={whole}")
 
     def reservations(self) -> list[Reservation]:
         found = []
