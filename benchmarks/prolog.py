@@ -5,6 +5,7 @@ By default on a simulated 8-GPU, 12-NIC node with a learnt profile. With --real,
 
 import argparse
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -34,9 +35,22 @@ def timed(command, env):
 
 
 def peak_megabytes(command, env):
-    """Of its largest process. From a small parent, since a child starts with its parent's figure."""
-    code = "import os, sys; print(os.wait4(os.posix_spawn(sys.argv[1], sys.argv[1:], os.environ), 0)[2].ru_maxrss)"
-    return int(subprocess.check_output([sys.executable, "-Sc", code, *command], env=env).split()[-1]) / 1000
+    """Of all its processes together. Each is charged its share of the pages that they have in common."""
+
+    def kilobytes(pid):
+        try:
+            own = int(re.search(r"Pss: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text())[1])
+            children = Path(f"/proc/{pid}/task/{pid}/children").read_text().split()
+        except (OSError, TypeError):  # it has ended
+            return 0
+        return own + sum(map(kilobytes, children))
+
+    peak = 0
+    for _ in range(10):
+        with subprocess.Popen(command, env=env) as process:
+            while process.poll() is None:
+                peak = max(peak, kilobytes(process.pid))
+    return peak * 1024 / 1e6
 
 
 def main():

@@ -93,7 +93,8 @@ def compare(results: Path, file: str | None, tolerance: float | None, as_json: b
                 for c in shown
             ),
         )  # fmt: skip
-    counts = f"{len(verdict.misses)} of {len(verdict.comparisons)} figures miss at a tolerance of {verdict.tolerance:g}%"
+    counts = f"{len(verdict.misses)} of {len(verdict.comparisons)} figures miss"
+    counts += f" at a tolerance of {verdict.tolerance:g}%"
     print_line(
         "baseline:", verdict.status, f"({counts}; {len(verdict.unmeasured)} of its figures were not measured)"
     )

@@ -46,7 +46,7 @@ def deep(gpus: str, inject: tuple[str, ...], as_json: bool, **options: Any) -> N
         raise click.UsageError(f"--gpus does not apply to {others[0]}: set CUDA_VISIBLE_DEVICES")
     own = suite.Request(local, level, options["duration"], list(filter(None, gpus.split(","))), inject)
     tables = overridden(tables_of(config), overrides(options))
-    reports, raw = [], {}
+    reports, raw = [], dict[str, Any]()
     with running(log=False) as progress:
         for _ in range(options["iterations"] or 1):
             if local or inject:

@@ -84,9 +84,8 @@ def _nodes(config: Config, hosts: Sequence[str], force: bool) -> tuple[list[Node
         n for n in nodes if n.out_of_service and not n.our_reason and not (force and "down" not in n.states)
     ]
     for node in theirs:
-        notice(
-            f"{node.name} stays as {node.reason_user or 'a person'} left it ({node.reason}); --force takes over a drain"
-        )
+        owner = node.reason_user or "a person"
+        notice(f"{node.name} stays as {owner} left it ({node.reason}); --force takes over a drain")
     return [node for node in nodes if node not in theirs], bool(theirs)
 
 

@@ -10,7 +10,7 @@ import click
 _UNITS = {"w": 604800, "d": 86400, "h": 3600, "m": 60, "s": 1}
 
 
-class Moment(click.ParamType):
+class Moment(click.ParamType):  # type: ignore[type-arg,unused-ignore]  # generic only in newer Click
     """An ISO time, local unless it has a zone, or a span from now: ahead, or else back."""
 
     name = "time"

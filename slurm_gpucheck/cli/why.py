@@ -66,9 +66,8 @@ def _about_node(name: str, as_json: bool) -> None:
         )  # fmt: skip
         return
     if out:
-        print_line(
-            f"{name} has been out of service for {span(now - (out.since or now))}, by {out.owner}: {out.node.reason}"
-        )
+        age = span(now - (out.since or now))
+        print_line(f"{name} has been out of service for {age}, by {out.owner}: {out.node.reason}")
         print_line(f"Next: {out.next_step}")
     elif node:
         print_line(

@@ -51,7 +51,7 @@ class StorageSettings(Section):
         for option in self.fio_options:
             if not re.fullmatch(r"\w+=[\w.,:/-]+", option) or option.partition("=")[0] not in FIO_TUNING:
                 raise ConfigError(
-                    f"{where}.fio_options: {option!r:.60} is not NAME=VALUE for one of {', '.join(FIO_TUNING)}"
+                    f"{where}.fio_options: {option!r:.60} must be NAME=VALUE, for {', '.join(FIO_TUNING)}"
                 )
 
 

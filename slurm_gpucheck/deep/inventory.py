@@ -18,12 +18,12 @@ from slurm_gpucheck.results import Action, Finding, Status
 
 ABSENT = "none"
 _OF_GPUS = {
-    "gpu_model": "name", "vbios": "vbios", "inforom": "inforom", "persistence": "persistence", "ecc": "ecc_mode",
-    "mig": "mig_mode", "compute_mode": "compute_mode", "power_limit": "power_limit",
+    "gpu_model": "name", "vbios": "vbios", "inforom": "inforom", "persistence": "persistence",
+    "ecc": "ecc_mode", "mig": "mig_mode", "compute_mode": "compute_mode", "power_limit": "power_limit",
 }  # fmt: skip
 FACTS = (
-    "os", "kernel", "driver", "cuda_driver", "cuda_runtime", "cuda_toolkit", "nccl", "nccl_plugin", "nccl_env",
-    "fabric_manager", "nic_firmware", "gpu_count", *_OF_GPUS,
+    "os", "kernel", "driver", "cuda_driver", "cuda_runtime", "cuda_toolkit", "nccl", "nccl_plugin",
+    "nccl_env", "fabric_manager", "nic_firmware", "gpu_count", *_OF_GPUS,
 )  # fmt: skip
 
 
@@ -74,7 +74,8 @@ def _conflicts(node: Snapshot, facts: dict[str, Any], runtime: int, driver: int)
             "driver", Status.UNKNOWN, "NVML shows none of this node's GPUs: `gpucheck check` says why"
         )
     if driver and runtime // 1000 > driver // 1000:
-        text = f"CUDA runtime {_dotted(runtime)} cannot run on driver {facts['driver']}, which runs up to {_dotted(driver)}"
+        text = f"CUDA runtime {_dotted(runtime)} cannot run on driver {facts['driver']}"
+        text += f", which runs up to {_dotted(driver)}"
         yield Finding("cuda_runtime", Status.FAIL, text, Action.CONFIG)
     if facts["fabric_manager"] and facts["driver"] and facts["fabric_manager"] != facts["driver"]:
         text = f"fabric manager {facts['fabric_manager']} does not match driver {facts['driver']}"

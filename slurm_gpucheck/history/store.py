@@ -86,7 +86,7 @@ class History(HistoryReader):
         totals: Sequence[Measurement] = (),
     ) -> int:
         """A scan: each node's report, and what concerns them all. Returns the run's id."""
-        status = worst((each.status for each in (*reports, *shared)), needs_proof=True)
+        status = worst([*(r.status for r in reports), *(f.status for f in shared)], needs_proof=True)
         nodes = fold(report.node for report in reports)
         with self.transaction():
             self._insert("runs", [(None, time, nodes, ",".join(checks), status.value, folder, "scan")])

@@ -83,9 +83,8 @@ def _summary(node: str, cards: Sequence[GpuIdentity], states: Sequence[Any], his
     """Each fact is the latest that could be read, so a dead card is still described."""
     lines = [f"Node {node}, by slurm-gpucheck {__version__}"]
     for state in states[:1]:
-        lines += [
-            f"Read {state['time']}: {state['host']['product']}, kernel {state['host']['kernel']}, driver {state['driver']['version']}"
-        ]
+        host, driver = state["host"], state["driver"]["version"]
+        lines += [f"Read {state['time']}: {host['product']}, kernel {host['kernel']}, driver {driver}"]
         lines += [
             f"NIC {port['device']}: firmware {port['firmware']}, {port['state']}"
             for port in state["network"]["ports"]

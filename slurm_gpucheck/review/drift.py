@@ -1,4 +1,4 @@
-"""Comparing nodes' inventories: with the majority of their profile, or with a golden file. Pure but for the file."""
+"""Comparing nodes' inventories: with the majority of their profile, or with a golden file."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping

@@ -46,8 +46,8 @@ def choose(slurm: CommandSlurm, hosts: str, partition: str, only_available: bool
     }
     if left_out and wanted and not only_available:
         raise GpucheckError(
-            f"{hostlist.fold(left_out)} cannot run a job ({min(left_out.values())}): --only-available skips such "
-            "nodes, and `gpucheck release` has the sweeper test a drained one"
+            f"{hostlist.fold(left_out)} cannot run a job ({min(left_out.values())}): --only-available "
+            "skips such nodes, and `gpucheck release` has the sweeper test a drained one"
         )
     if not (nodes := [node for node in nodes if node.name not in left_out]):
         raise GpucheckError("none of those nodes is available")
@@ -71,16 +71,17 @@ def gpu_request(nodes: Sequence[Node]) -> str:
 
 @contextmanager
 def allocated(slurm: CommandSlurm, choice: Choice, wait_seconds: float) -> Iterator[str]:
-    """The job's id. salloc holds it only while its input is open, so it ends with us even if we are killed."""
+    """The job's id. salloc holds it only while its input is open, so it ends even if we are killed."""
     if choice.job_id:
         yield choice.job_id
         return
     runner = slurm.runner
     command = [
         runner.program("salloc"), "--job-name=gpucheck-scan", f"--nodelist={hostlist.fold(choice.nodes)}",
-        f"--nodes={len(choice.nodes)}", f"--partition={choice.partition}", "--exclusive", "--mem=0", "--no-kill",
-        f"--immediate={int(wait_seconds)}", "--quiet", "--kill-command", *filter(None, [choice.gres]),
-        *runner.settings.job_options, "sh", "-c", 'echo "job $SLURM_JOB_ID"; exec cat',
+        f"--nodes={len(choice.nodes)}", f"--partition={choice.partition}", "--exclusive", "--mem=0",
+        "--no-kill", f"--immediate={int(wait_seconds)}", "--quiet", "--kill-command",
+        *filter(None, [choice.gres]), *runner.settings.job_options,
+        "sh", "-c", 'echo "job $SLURM_JOB_ID"; exec cat',
     ]  # fmt: skip
     env = {
         name: value

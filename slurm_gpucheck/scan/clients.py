@@ -43,11 +43,13 @@ def remark_on_path(
 
     if apart := [node for node, value in values.items() if value["sees"] < len(values)]:
         warn(
-            f"{path} is not shared by all of {fold(values)}: {fold(apart)} measured storage that others do not see"
+            f"{path} is not shared by all of {fold(values)}: "
+            f"{fold(apart)} measured storage that others do not see"
         )
     if in_memory := [node for node, value in values.items() if value["in_memory"]]:
         warn(
-            f"{path} is in memory on {fold(in_memory)}: the page cache served the reads, and no disk was tested"
+            f"{path} is in memory on {fold(in_memory)}: "
+            "the page cache served the reads, and no disk was tested"
         )
     elif cached:
         warn(
@@ -63,7 +65,7 @@ def judge(
     alone: Callable[[str, str], Sequence[Measurement]],
     note: str = "",
 ) -> None:
-    """`alone` runs one figure's workload on one node. A file system may be unfair under load, so that decides."""
+    """`alone` runs one figure's workload on one node. That decides, as sharing may be unfair."""
     rates = {node: {m.name: m for m in own if not lower_is_better(m.unit)} for node, own in figures.items()}
     for node, own in figures.items():
         for measurement in own:

@@ -49,7 +49,7 @@ class Outcome(NamedTuple):
 
 def run(setting: Setting, request: Request, nodes: Sequence[str]) -> Outcome:
     """`nodes` includes the borrowed ones, which get no report."""
-    sessions, raw = [], {}
+    sessions, raw = [], dict[str, Any]()
     for count in request.counts or (len(nodes),):
         for iteration in range(1, request.iterations + 1):
             several = len(request.counts) > 1 or request.iterations > 1

@@ -185,8 +185,8 @@ class _Verdicts:
         state = self.state
         for pair in [pair for pair, tries in state.nodes.slow_together().items() if tries > 1][:_SHOWN]:
             trial = next(t for t in self.trials_of[pair[0]] if pair[1] in t.pair)
-            message = f"the path between {pair[0]} and {pair[1]} is slow, though each is good: {self._symptom(trial)}"
-            self.session.say(pair, self.check.name, Status.WARN, message)
+            message = f"the path between {pair[0]} and {pair[1]} is slow, though each is good"
+            self.session.say(pair, self.check.name, Status.WARN, f"{message}: {self._symptom(trial)}")
         slow = [trial for trial in state.trials if trial.purpose == UPLINK and state.is_slow(trial)]
         bad = {switch for switch in state.uplinks.slow_with if state.uplinks.is_bad(switch)}
         for switch in sorted(bad):

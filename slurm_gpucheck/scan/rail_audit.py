@@ -34,7 +34,8 @@ def audit(nodes: Mapping[str, Mapping[str, Nic]]) -> Iterator[tuple[str, Finding
                     ),
                 )
             elif mtus[nic.name] != nic.mtu:
-                text = f"has MTU {nic.mtu}, its peers {mtus[nic.name]}: ip link set {nic.name} mtu {mtus[nic.name]}"
+                usual = mtus[nic.name]
+                text = f"has MTU {nic.mtu}, its peers {usual}: ip link set {nic.name} mtu {usual}"
                 yield node, _finding(Status.FAIL, nic.name, text)
         sharing = defaultdict(list)
         for nic in (nic for nic in nics.values() if nic.name not in misplaced):
@@ -60,10 +61,12 @@ def _one_subnet(nics: Sequence[Nic]) -> Iterator[Finding]:
         yield _finding(Status.FAIL, names, text, *sysctls("arp_ignore", 1, wrong))
     if wrong := [nic for nic in nics if nic.leaves_by != nic.name]:
         rules = [
-            f"ip route add {nic.subnet} dev {nic.name} table {table} && ip rule add from {nic.address} lookup {table}"
+            f"ip route add {nic.subnet} dev {nic.name} table {table} && "
+            f"ip rule add from {nic.address} lookup {table}"
             for table, nic in enumerate(nics, _FIRST_TABLE)
         ]
-        text = f"{shared}, and {wrong[0].name}'s traffic leaves by {wrong[0].leaves_by}: add an ip rule and a table for each"
+        text = f"{shared}, and {wrong[0].name}'s traffic leaves by {wrong[0].leaves_by}"
+        text += ": add an ip rule and a table for each"
         yield _finding(Status.FAIL, names, text, *rules)
     if wrong := [nic for nic in nics if nic.sysctls["arp_announce"] != 2]:
         text = f"{shared}, and may announce each other's addresses: set arp_announce=2"

@@ -48,7 +48,7 @@ def run(session: Session) -> None:
 
 
 def _rails(survey: Survey, nics: Mapping[str, Nic], insist: bool) -> dict[str, Nic]:
-    """The named interfaces, else the RoCE ports'. Asked for by name, the check takes any but the host's own."""
+    """The named interfaces, else the RoCE ports'. Asked for by name, it takes any but the host's own."""
     roce = {rail.netdev for rail in survey.rails if rail.netdev}
     ethernet = {name: nic for name, nic in nics.items() if nic.ethernet}
     if survey.nics_named:
@@ -77,10 +77,10 @@ class _Probes:
 
     def round(self, planned: list[Trial]) -> list[Trial]:
         links = {trial.pair: links_of(trial.pair, self.lanes) for trial in planned}
-        groups = [
-            dict.fromkeys(pair, {"op": "rails", "party": self.session.party(pair), "links": ends})
-            for pair, ends in links.items()
-        ]
+        tasks = {
+            p: {"op": "rails", "party": self.session.party(p), "links": ends} for p, ends in links.items()
+        }
+        groups = [dict.fromkeys(pair, task) for pair, task in tasks.items()]
         answers = self.session.launcher.run(groups, ARRIVAL_SECONDS + 30)
         return [
             pairs.unanswered(t, answers)
@@ -120,7 +120,8 @@ class _Probes:
         if self.apart:
             one, other = min(rails for found in self.apart.values() for rails in found)
             message = (
-                f"rails {one} and {other} cannot reach each other on {fold(self.apart)}: route the other rails' "
+                f"rails {one} and {other} cannot reach each other on {fold(self.apart)}: "
+                "route the other rails' "
                 "subnets through each NIC's gateway, or set NCCL_CROSS_NIC=0"
             )
             self.session.shared.append(Finding("rails", Status.WARN, message, Action.CONFIG))

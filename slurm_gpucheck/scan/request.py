@@ -35,7 +35,7 @@ class Request(NamedTuple):
 
 def check_names(words: Iterable[str]) -> tuple[str, ...]:
     """Lists with commas, in any letter case, with Cluster Health Scanner's names too. In running order."""
-    names = set()
+    names: set[str] = set()
     for name in filter(None, (part.strip().lower() for word in words for part in word.split(","))):
         if name not in (*DEEP_CHECKS, *ALIASES):
             raise GpucheckError(f"no check {name!r:.40}; {suggestion(name, [*DEEP_CHECKS, *ALIASES])}")

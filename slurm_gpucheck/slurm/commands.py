@@ -50,7 +50,7 @@ class CommandSlurm:
         self._update_nodes(names, state="undrain")
 
     def revive(self, names: Sequence[str]) -> None:
-        """Clears DOWN too. Only for fenced nodes that Slurm set DOWN under our reason: a person gives their own."""
+        """Clears DOWN too. Only for fenced nodes that are DOWN under our reason, which no person gives."""
         self._update_nodes(names, state="resume")
 
     def reboot(self, name: str) -> None:
@@ -89,7 +89,8 @@ class CommandSlurm:
         """For this user alone. A fence never ends by itself, as a waiting job would start at that moment."""
         self.runner.run(
             "scontrol", "create", "reservation", f"reservationname={name}", f"starttime={start}",
-            f"duration={minutes}", f"users={os.getuid()}", f"nodes={_listed(nodes)}", "flags=MAINT,IGNORE_JOBS",
+            f"duration={minutes}", f"users={os.getuid()}", f"nodes={_listed(nodes)}",
+            "flags=MAINT,IGNORE_JOBS",
         )  # fmt: skip
 
     def delete_reservation(self, name: str) -> None:

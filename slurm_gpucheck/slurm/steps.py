@@ -57,7 +57,7 @@ class Steps:
         return self.run([{node: task} for node in nodes], seconds)
 
     def run(self, groups: Sequence[Mapping[str, Task]], seconds: float) -> dict[str, Answer]:
-        """All groups at once. A group's nodes work together, so one that cannot start ends only that group."""
+        """All groups at once. A group's nodes work together, so one that cannot start ends its group."""
         if not groups:
             return {}
         # Outside a job there is one step in all: the work is short, and each step costs a prolog.

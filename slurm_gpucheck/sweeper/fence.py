@@ -56,8 +56,8 @@ class Fence:
             _SCRIPT.format(nodes=shlex.join(batch.records), **programs),
             "--job-name=gpucheck", f"--reservation={self.name}", f"--nodelist={fold(batch.everyone)}",
             f"--nodes={len(nodes)}", f"--partition={common_partitions(nodes)}", "--exclusive", "--mem=0",
-            f"--time={minutes}", "--time-min=1", "--no-requeue", "--no-kill", "--chdir=/", "--output=/dev/null",
-            *filter(None, [gpu_request(nodes)]),
+            f"--time={minutes}", "--time-min=1", "--no-requeue", "--no-kill", "--chdir=/",
+            "--output=/dev/null", *filter(None, [gpu_request(nodes)]),
         )  # fmt: skip
         fresh = slurm.nodes(batch.everyone)
         if len(fresh) < len(nodes) or not all(_is_as_planned(node, batch) for node in fresh):

@@ -39,7 +39,7 @@ def reserved_by_others(reservations: Iterable[Reservation], until: float) -> dic
 
 
 def obstacle(node: Node, reserved: Mapping[str, str]) -> str:
-    """Why a drained node of ours cannot be tested now. DOWN under our reason is Slurm's doing, not a person's."""
+    """Why a drained node of ours cannot be tested now. DOWN under our reason is Slurm's own doing."""
     if node.name in reserved:
         return f"wait for the end of reservation {reserved[node.name]}"
     if not node.partitions:

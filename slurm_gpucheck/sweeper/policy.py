@@ -87,7 +87,7 @@ def _begun(record: Record, text: str, reason: Reason) -> Record:
 
 
 def remedy(record: Record, at: Situation) -> Action | None:
-    """Only for a fault that a test of ours has just shown. A reset that did not help gives way to a reboot."""
+    """Only for a fault that our own test has shown. A reset that did not help gives way to a reboot."""
     reason, settings = reasons.parsed(record.reason), at.settings
     allowed = at.may_intervene and not at.storms and reason.check not in at.overrides.silenced
     if not (allowed and record.confirmed and not record.storm and record.remedies < settings.max_remedies):

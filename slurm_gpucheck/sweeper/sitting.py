@@ -3,6 +3,7 @@
 import math
 import threading
 from collections.abc import Mapping
+from typing import Any
 
 from slurm_gpucheck.config.deep import DeepSettings
 from slurm_gpucheck.config.general import GateSettings
@@ -11,7 +12,7 @@ from slurm_gpucheck.deep.repair import RESET_SECONDS
 from slurm_gpucheck.errors import GpucheckError, SlurmError
 from slurm_gpucheck.gate import proof
 from slurm_gpucheck.gate.restraint import restrain
-from slurm_gpucheck.history.model import Event, Kind, Record
+from slurm_gpucheck.history.model import Event, Kind
 from slurm_gpucheck.hostlist import fold
 from slurm_gpucheck.results import Action, Finding, Report, Status
 from slurm_gpucheck.scan import engine
@@ -125,8 +126,8 @@ class Sitting:
         record, excused = self.records.get(report.node), self.batch.excused.get(report.node, "")
         return policy.as_judged(record, report, at, [excused]) if record else report
 
-    def _change(self, name: str, *events: Event, **fields: object) -> None:
-        self.records[name] = Record(**self.records[name]._asdict() | fields)
+    def _change(self, name: str, *events: Event, **fields: Any) -> None:
+        self.records[name] = self.records[name]._replace(**fields)
         self.context.keep(name, Step(self.records[name], events))
 
     def _reset(self, steps: Steps, names: list[str]) -> None:
@@ -152,7 +153,7 @@ class Sitting:
                 self._change(name, forgive=True)
 
     def _confirmed(self, steps: Steps, reports: dict[str, Report]) -> dict[str, Report]:
-        """Tells the nodes that passed. Otherwise a latched fault, or a boot with no proof, would drain them again."""
+        """Tells the nodes that passed, or a latched fault or an unproven boot would drain them again."""
         proven = set(self.batch.checks) >= set(self.context.settings.checks)
         passed = {n: r for n, r in self.records.items() if reports[n].status in _PASSES}
         gated = self.context.config.section(GateSettings).prove_boots

@@ -180,7 +180,7 @@ class Sweeper:
         return records
 
     def _stop_unwanted(self, nodes: dict[str, Node], at: Situation) -> None:
-        """At a pause; when people have taken all of a test's nodes; and when a job wants nodes under an idle test."""
+        """At a pause, when people have taken all of a test's nodes, or when a job wants an idle test's."""
         for work in (work for work in self.work if work.kind in ("test", "idle test")):
             own = [nodes[name] for name in work.nodes if name in nodes]
             out = [node for node in own if node.out_of_service]

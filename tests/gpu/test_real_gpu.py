@@ -22,7 +22,9 @@ def gpucheck(*arguments, config=""):
             file.write(config)
         env = os.environ | {"GPUCHECK_CONFIG": file.name, "GPUCHECK_STATE_DIR": folder}
         began = time.monotonic()
-        report = json.loads(subprocess.run([BIN / "gpucheck", *arguments, "--json"], env=env, stdout=subprocess.PIPE).stdout)
+        report = json.loads(
+            subprocess.run([BIN / "gpucheck", *arguments, "--json"], env=env, stdout=subprocess.PIPE).stdout
+        )
     print(f"\n$ gpucheck {' '.join(arguments)}  # {time.monotonic() - began:.1f} s")
     for each in report.get("nodes") or [report]:
         print(each.get("facts", ""), each.get("devices", ""), [f["message"] for f in each["findings"]])
@@ -32,7 +34,11 @@ def gpucheck(*arguments, config=""):
 
 def shown(cluster, *command):
     done = cluster.control("exec", *command, check=False)
-    print(f"$ {' '.join(map(str, command)).replace(f'{BIN}/', '')}\n{done.stderr}{done.stdout}", end="", flush=True)
+    print(
+        f"$ {' '.join(map(str, command)).replace(f'{BIN}/', '')}\n{done.stderr}{done.stdout}",
+        end="",
+        flush=True,
+    )
     return done
 
 
@@ -57,7 +63,9 @@ def test_a_stray_process_drains_the_node_and_a_memory_test_resumes_it(make_clust
 
 @pytest.mark.slurm
 def test_nccl_runs_between_two_nodes_that_share_the_gpu(make_cluster):
-    cluster = make_cluster(nodes=2, hardware=None, hooks=False, MC_GPUS=1, config="[scan]\nnccl_mib = 64\ntimeout_seconds = 30\n")
+    cluster = make_cluster(
+        nodes=2, hardware=None, hooks=False, MC_GPUS=1, config="[scan]\nnccl_mib = 64\ntimeout_seconds = 30\n"
+    )
     done = shown(cluster, BIN / "gpucheck", "scan", "--nodes=n[1-2]", "--checks=nccl,straggler")
     assert done.returncode == 0 and "2 ranks" in done.stdout and "Gloo" not in done.stdout
 
@@ -74,7 +82,13 @@ def test_training_notices_a_corrupted_step(make_cluster):
 
 
 def test_ingest_reaches_the_gpu(tmp_path):
-    report = gpucheck("deep", "--checks=ingest", f"--path={tmp_path}", "--duration=2", config="[ingest]\nimages = 200\nbatch_large = 4\n")
+    report = gpucheck(
+        "deep",
+        "--checks=ingest",
+        f"--path={tmp_path}",
+        "--duration=2",
+        config="[ingest]\nimages = 200\nbatch_large = 4\n",
+    )
     assert report["status"] in ("pass", "warn") and len(report["measurements"]) == 8
 
 

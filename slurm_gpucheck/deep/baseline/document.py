@@ -25,7 +25,7 @@ class Entry(NamedTuple):
         raise GpucheckError(f"{self.file}, line {self.node.start_mark.line + 1}: {where} {problem}")
 
     def table(self, allowed: Collection[str] = ()) -> dict[str, "Entry"]:
-        """The entries below this one, by keys in lower case. A key with nothing below it is an empty table."""
+        """The entries below this one, by keys in lower case. A bare key is an empty table."""
         entries = {}
         for key, value in self._pairs():
             name = " ".join(self._replace(node=key).text().lower().split())

@@ -1,4 +1,4 @@
-"""One side of a pair's rail probes: datagrams from each NIC to each of the partner's, and where they arrive."""
+"""One side of a pair's rail probes: datagrams between all their NICs, and where they arrive."""
 
 import itertools
 import select

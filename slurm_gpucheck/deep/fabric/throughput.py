@@ -30,7 +30,7 @@ def tcp(
     streams: int,
     slow: list[str],
 ) -> dict[str, Output]:
-    """By link: the tool's output for what this node sent, and the latency. `slow` nodes hold themselves back."""
+    """By link: the tool's output for what this node sent, and the latency. `slow` nodes hold back."""
     pair = Party(*party)
     held_back = pair.nodes[pair.place] in slow
     with pair.meet(2 * (seconds + SLACK_SECONDS)) as meeting:
@@ -46,7 +46,7 @@ def tcp(
             if tool == "neper":
                 common = ["-C", port, "-P", port + 1, "--logtostderr"]
                 flows = ["tcp_stream", *common, "-T", streams, "-F", streams, "-l", whole_seconds]
-                client = ["-c", "-H", peer.address, "-L", own.address]
+                client: list[object] = ["-c", "-H", peer.address, "-L", own.address]
                 limit = ["--max-pacing-rate", 1_000_000] * held_back
                 result["sent"] = _both_ways(
                     meeting, port, [*flows, "-H", own.address], flows + client + limit, seconds
@@ -84,19 +84,8 @@ def rdma(config: Config, party: list[Any], links: list[list[Any]], seconds: floa
         for ends in links:
             rail, port = Rail(*ends[pair.place]), pair.port + 2
             direct = all(meeting.exchange(bool(rail.gpu) and _perftest_has_cuda()))
-            command = [
-                "ib_write_bw",
-                "-d",
-                rail.device,
-                "-i",
-                rail.number,
-                "-p",
-                port,
-                "-s",
-                1 << 20,
-                "-q",
-                2,
-            ]
+            command = ["ib_write_bw", "-d", rail.device, "-i", rail.number, "-p", port]
+            command += ["-s", 1 << 20, "-q", 2]
             command += ["-D", max(4, round(seconds)), "-F", "--report_gbits"]  # it discards the first seconds
             command += ["-x", rail.gid] * (rail.gid is not None) + ["--use_cuda=0"] * direct
             env = {"CUDA_VISIBLE_DEVICES": rail.gpu}

@@ -45,7 +45,8 @@ class Matmul:
         self, precision: Precision, side: int, depth: int, a: Buffer, b: Buffer, workspace: Buffer
     ) -> None:
         wide = precision.output is FLOAT64
-        self._one, self._zero = (c_double(1), c_double(0)) if wide else (c_float(1), c_float(0))
+        scalar: type[c_double | c_float] = c_double if wide else c_float
+        self._one, self._zero = scalar(1), scalar(0)
         self._handle, self._operation = _create(""), _create("MatmulDesc", precision.compute, int(wide))
         _call("MatmulDescSetAttribute", self._operation, _TRANSPOSE_A, byref(c_int(1)), c_size_t(4))
         self._inputs, self._outputs = (
@@ -67,7 +68,7 @@ class Matmul:
     def into(self, product: Buffer) -> None:
         target = c_void_p(product.pointer), self._outputs
         _call(
-            "Matmul", self._handle, self._operation, byref(self._one), c_void_p(self._a.pointer), self._inputs,
-            c_void_p(self._b.pointer), self._inputs, byref(self._zero), *target, *target, self._algorithm,
-            c_void_p(self._workspace.pointer), c_size_t(self._workspace.size), None,
+            "Matmul", self._handle, self._operation, byref(self._one), c_void_p(self._a.pointer),
+            self._inputs, c_void_p(self._b.pointer), self._inputs, byref(self._zero), *target, *target,
+            self._algorithm, c_void_p(self._workspace.pointer), c_size_t(self._workspace.size), None,
         )  # fmt: skip

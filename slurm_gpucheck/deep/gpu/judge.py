@@ -59,7 +59,7 @@ def _verdicts(
 
 
 def _gaps(check: str, gpus: Sequence[Tested], cuda: int | None) -> Iterator[Finding]:
-    """What stops every GPU alike is likelier the software. What stops one while its peers work is that GPU."""
+    """What stops every GPU alike is likelier the software. What stops only one is that GPU."""
     lacking = [
         (each.gpu, each.mishap) for each in gpus if each.mishap and _LAST_TEST[check] not in each.results
     ]
@@ -70,7 +70,8 @@ def _gaps(check: str, gpus: Sequence[Tested], cuda: int | None) -> Iterator[Find
         return
     for gpu, mishap in lacking:
         peers_work = any(mishap.test in each.results for each in gpus)
-        text = f"{'gives no CUDA context' if mishap.test == 'start' else f'stopped in {mishap.test}'}: {mishap.text}"
+        what = "gives no CUDA context" if mishap.test == "start" else f"stopped in {mishap.test}"
+        text = f"{what}: {mishap.text}"
         if mishap.kind == "error" and mishap.test == "start":
             broken = peers_work and mishap.code is not None
         elif mishap.kind == "hung" or mishap.code in _HARDWARE_ERRORS:

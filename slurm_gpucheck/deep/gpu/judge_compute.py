@@ -62,8 +62,10 @@ def _agreement(results: Results) -> Iterator[Finding]:
 
 def _under_load(gpu: Gpu, load: dict[str, list[int]]) -> Verdicts:
     for name, key, unit, scale in (
-        ("clock", "clock_mhz", "MHz", 1), ("temperature", "temperature", "C", 1), ("power", "milliwatts", "W", 1000),
-    ):  # fmt: skip
+        ("clock", "clock_mhz", "MHz", 1),
+        ("temperature", "temperature", "C", 1),
+        ("power", "milliwatts", "W", 1000),
+    ):
         if values := load.get(key):
             yield Measurement(name, (max if unit == "C" else median)(values) / scale, unit, gpu.address)
     reasons = load.get("reasons", [])

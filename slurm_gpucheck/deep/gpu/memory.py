@@ -41,8 +41,11 @@ def test(gpu: Device, full: bool, seconds: float, hold: float) -> dict[str, Any]
         placed = list(zip(pieces, itertools.accumulate((p.size for p in pieces), initial=0), strict=False))
 
         def sweep(kind: int, seed: int, mode: int) -> float:
-            ordered = reversed(placed) if mode & DOWNWARD else placed
-            return gpu.timed(lambda: [gpu.march(piece, kind, seed, mode, at) for piece, at in ordered])
+            def march() -> None:
+                for piece, at in reversed(placed) if mode & DOWNWARD else placed:
+                    gpu.march(piece, kind, seed, mode, at)
+
+            return gpu.timed(march)
 
         sweep(CONSTANT, 0, WRITE)  # untimed: it compiles the kernels
         more = iter(lambda: (RANDOM, random.getrandbits(63)) if time.monotonic() < until else None, None)

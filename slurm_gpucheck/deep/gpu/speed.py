@@ -28,7 +28,8 @@ class Yardstick(NamedTuple):
         """The profile's, else the model's. A site's lower power limit lowers the model's for matmuls."""
         if own := getattr(self.floors, key, 0):
             return float(own)
-        model = next((f for glob, f in _model_floors().items() if fnmatchcase(gpu.name or "", glob)), {})
+        fitting = (floors for glob, floors in _model_floors().items() if fnmatchcase(gpu.name or "", glob))
+        model: dict[str, float] = next(fitting, {})
         capped = key == "tensor_tflops" and gpu.power_limit and gpu.power_default
         share = min(1.0, (gpu.power_limit or 1) / (gpu.power_default or 1)) if capped else 1.0
         return float(model.get(key, 0)) * share

@@ -37,7 +37,7 @@ def patience(settings: StorageSettings) -> float:
 
 def run(config: Config, party: list[Any], table: dict[str, Any], mdtest: bool, slow: list[str]) -> Result:
     group, settings = Party(*party), StorageSettings(table)
-    size, results = files_needed(settings) * settings.file_mib << 20, {}
+    size, results = files_needed(settings) * settings.file_mib << 20, dict[str, Result]()
     with (
         group.meet(patience(settings) + 30) as meeting,
         workspace(settings.path, group, meeting, size) as space,
@@ -70,10 +70,17 @@ class _Client:
                 partial(self._fio, *files, f"--numjobs={count}", "--rw=read", "--bs=1m", "--create_only=1"),
             )
         timed = [
-            *files, f"--ioengine={settings.engine}", f"--iodepth={settings.depth}", f"--direct={int(settings.direct)}",
-            "--time_based", f"--runtime={settings.seconds * 1000:.0f}ms", f"--ramp_time={settings.ramp_seconds * 1000:.0f}ms",
-            "--end_fsync=1", *(f"--{option}" for option in settings.fio_options), *["--rate_iops=5"] * self.slow,
-        ]  # fmt: skip
+            *files,
+            f"--ioengine={settings.engine}",
+            f"--iodepth={settings.depth}",
+            f"--direct={int(settings.direct)}",
+            "--time_based",
+            f"--runtime={settings.seconds * 1000:.0f}ms",
+            f"--ramp_time={settings.ramp_seconds * 1000:.0f}ms",
+            "--end_fsync=1",
+            *(f"--{option}" for option in settings.fio_options),
+            *["--rate_iops=5"] * self.slow,
+        ]
         for block in (name for name in settings.workloads if name in _THREADS):
             for way, pattern in (("write", settings.write_pattern), ("read", settings.read_pattern)):
                 jobs = f"--numjobs={getattr(settings, _THREADS[block])}"
@@ -93,17 +100,10 @@ class _Client:
                 yield name, partial(self._fio, *empty, f"--ioengine={engine}")
 
     def _fio(self, *options: str) -> Result:
-        """As threads, so that fio is one process, which dies with us. It is given no path: it reads `:` and `$` in one."""
+        """In threads, so that all of it dies with us. It gets no path, as it reads `:` and `$` in one."""
         before = resource.getrusage(resource.RUSAGE_CHILDREN).ru_inblock
-        command = [
-            "fio",
-            "--output-format=json",
-            "--name=gpucheck",
-            "--thread",
-            "--group_reporting",
-            *options,
-        ]
-        ended = process.run(["env", f"--chdir={self.folder}", *command], patience(self.settings))
+        fio = ["fio", "--output-format=json", "--name=gpucheck", "--thread", "--group_reporting"]
+        ended = process.run(["env", f"--chdir={self.folder}", *fio, *options], patience(self.settings))
         if ended.code != 0:
             said = [
                 line
@@ -119,15 +119,8 @@ class _Client:
     def _mdtest(self, files: int) -> Result:
         """One plain process for each thread. Slurm's variables would have MPI look for partners."""
         unset = [f"--unset={name}" for name in os.environ if name.startswith(("SLURM", "PMI"))]
-        start = [
-            "env",
-            *unset,
-            f"--chdir={self.folder}",
-            shutil.which("mdtest") or "mdtest",
-            "-F",
-            "-n",
-            str(files),
-        ]
+        mdtest = shutil.which("mdtest") or "mdtest"
+        start = ["env", *unset, f"--chdir={self.folder}", mdtest, "-F", "-n", str(files)]
         with ExitStack() as stack:
             threads = range(self.settings.metadata_threads)
             programs = [stack.enter_context(process.Program([*start, "-d", f"meta.{n}"])) for n in threads]

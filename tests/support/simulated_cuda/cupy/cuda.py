@@ -1,4 +1,4 @@
-"""SIMULATED_CUDA_TROUBLE is `UUID CALL HOW`: that GPU answers that call with hang, crash or an error's code."""
+"""SIMULATED_CUDA_TROUBLE is `UUID CALL HOW`: that GPU answers that call with hang, crash or a code."""
 
 import ctypes
 import os
