@@ -25,6 +25,7 @@ from slurm_gpucheck.sweeper.sweeper import Sweeper
 
 _THREADS = 256
 _STOP_SECONDS = 60.0
+_SETTLE_SECONDS = 5.0  # how long `--once` waits for a due node's epilog, or its first answer after a resume
 
 
 class Daemon:
@@ -47,12 +48,18 @@ class Daemon:
         self.sweeper.horizon = time.time() if once else None
         self._retest_if_reconfigured()
         _tell_systemd("READY=1")
+        patience = time.monotonic() + _SETTLE_SECONDS
         try:
             while not self._stopping:
                 self._pass()
-                if once and not self.sweeper.work:
+                interval = self.context.settings.interval_seconds
+                if self.sweeper.work:
+                    patience = time.monotonic() + _SETTLE_SECONDS
+                elif once and self.sweeper.unsettled and time.monotonic() < patience:
+                    interval = min(interval, 0.3)
+                elif once:
                     break
-                if select.select([self._heard], [], [], self.context.settings.interval_seconds)[0]:
+                if select.select([self._heard], [], [], interval)[0]:
                     time.sleep(0.05)  # work that ends together costs one pass
                     self._heard.recv(4096)
         finally:

@@ -49,6 +49,12 @@ def obstacle(node: Node, reserved: Mapping[str, str]) -> str:
     return "" if node.idle or "down" in node.states else "wait for its jobs to end"
 
 
+def is_unsettled(node: Node) -> bool:
+    return "down" not in node.states and not node.states.isdisjoint(
+        ("completing", "not_responding", "no_respond")
+    )
+
+
 def excess(records: Iterable[Record], at: Situation, cap: int) -> dict[str, str]:
     """Hooks race, so a storm can drain more than the cap. The last ones, by node, with the storm's check."""
     seen: Counter[str] = Counter()

@@ -42,11 +42,12 @@ class Sweeper:
         self.work: list[Work] = []
         self.horizon: float | None = None  # for `--once`: what falls due after this waits for another run
         self.errors = 0
+        self.unsettled = False  # a due node is in a state that usually passes in a moment
         self._tried: dict[tuple[str, str], float] = {}  # when a chore last began, by kind and subject
 
     def one_pass(self) -> None:
         """Two Slurm calls, whatever the cluster's size; two more when tests start."""
-        context = self.context
+        context, self.unsettled = self.context, False
         ended = self._collect()  # before Slurm is read, so that the reading has all that they wrote
         nodes, reservations = context.slurm.nodes(), context.slurm.reservations()
         self._follow_storms(nodes, reservations)
@@ -205,6 +206,7 @@ class Sweeper:
         for name, record in free.items():
             early = name in excused and self._may_try("excuse", name, settings.max_retry_seconds)
             waits = record.stage != policy.WAITING or (record.due > (self.horizon or at.now) and not early)
+            self.unsettled |= not waits and planning.is_unsettled(nodes[name])
             if (
                 waits
                 or planning.obstacle(nodes[name], reserved)

@@ -13,8 +13,12 @@ QUICK = "[gate]\nconfirm_interval_seconds = 0\n"
 class SimulatedNode(Machine):
     def __init__(self, folder, library, kind):
         super().__init__(folder, library, kind)
-        self.config = folder / "config.toml"
-        self.config.write_text(QUICK)
+        self.config, self.profile = folder / "config.toml", ""
+        self.configure()
+
+    def configure(self, more=""):
+        """`more` goes on in the [gate] table."""
+        self.config.write_text(self.profile + QUICK + more)
 
     def environment(self):
         return super().environment() | {"GPUCHECK_CONFIG": str(self.config), "SLURMD_NODENAME": "n1"}
@@ -25,9 +29,9 @@ class SimulatedNode(Machine):
             command, env=os.environ | self.environment() | env, capture_output=True, text=True
         )
 
-    def hook(self, phase, **env):
+    def hook(self, phase, before=(), **env):
         """In Slurm's bare environment."""
-        command = [BIN / "gpucheck-hook", phase]
+        command = [*before, BIN / "gpucheck-hook", phase]
         return subprocess.run(command, env=self.environment() | env, capture_output=True, text=True)
 
     def check(self, phase="periodic", **env):
@@ -36,7 +40,8 @@ class SimulatedNode(Machine):
         assert done.returncode == ("pass", "warn", "fail", "unknown").index(report["status"]), done.stderr
         return report
 
-    def learn(self, more=""):
+    def learn(self):
         done = self.gpucheck("learn")
         assert done.returncode == 0, done.stderr
-        self.config.write_text(done.stdout + QUICK + more)
+        self.profile = done.stdout
+        self.configure()

@@ -1,0 +1,18 @@
+import pytest
+
+from tests.support.node import SimulatedNode
+
+
+@pytest.fixture(scope="session")
+def learnt_profile(tmp_path_factory, nvml_library):
+    node = SimulatedNode(tmp_path_factory.mktemp("model"), nvml_library, "hgx-h100")
+    node.learn()
+    return node.profile
+
+
+@pytest.fixture
+def learnt(node, learnt_profile):
+    """A simulated 8-GPU, 12-NIC node, with the profile of its healthy twin."""
+    node.profile = learnt_profile
+    node.configure()
+    return node
