@@ -1,0 +1,44 @@
+PYTHON ?= python3
+BIN := .venv/bin
+# The tests run these for real. Without them, or without root, the tests that need them are skipped.
+PACKAGES := slurmctld slurmd slurm-client libslurm-dev munge iproute2 iputils-ping procps iperf3 fio \
+	g++ chromium chromium-driver prometheus
+
+.PHONY: demo test lint docs benchmarks packages test-slurm-24.11
+
+demo: .venv/.installed
+	@$(BIN)/gpucheck demo
+
+test: .venv/.installed-dev packages
+	$(BIN)/pytest -q -n 4 --dist worksteal -m "not alone"
+	$(BIN)/pytest -q -m alone
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+docs: .venv/.installed
+	$(BIN)/python docs/generate.py
+
+benchmarks: .venv/.installed-dev packages
+	for name in prolog planner sweeper review; do $(BIN)/python -m benchmarks.$$name || exit; done
+
+test-slurm-24.11: .venv/.installed
+	tests/support/on-debian-13.sh -q -n 4 -m "slurm and not alone"
+
+packages:
+	@if dpkg -s $(PACKAGES) >/dev/null 2>&1; then :; \
+	elif [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then \
+		apt-get update -qq && \
+		DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $(PACKAGES) >/dev/null; \
+	else echo "Tests on real Slurm need root and: $(PACKAGES)"; fi
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/.installed-dev: .venv/.installed
+	$(BIN)/pip install -q -e ".[dev]"
+	touch $@
