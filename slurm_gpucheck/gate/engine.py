@@ -65,6 +65,8 @@ def run_checks(
         return runner.judge(recall.with_state(memory, again._replace(job=node.job)), profile, names)
 
     findings = _confirmed(findings, runner.flickering(phase), look_again, settings, limit)
+    serials = {card.address: card.serial for card in node.cards}
+    findings = [f._replace(serial=f.serial or serials.get(f.device or "")) for f in findings]
     if notable := [finding for finding in findings if finding.status in (Status.WARN, Status.FAIL)]:
         state.add_to_journal(node.boot_id, phase, notable)
     troubles = ((Status.WARN, stored.notice), (Status.UNKNOWN, stored.problem))
@@ -91,8 +93,9 @@ def replay(config: Config, node: Snapshot) -> Outcome:
 
 
 def report_of(node: Snapshot, findings: list[Finding]) -> Report:
-    gpus = tuple(GpuIdentity(gpu.address, gpu.serial, gpu.uuid, gpu.name) for gpu in node.gpus)
-    return Report(node.node, tuple(findings), gpus=gpus, boot_id=node.boot_id)
+    known = {card.address: card for card in node.cards}
+    gpus = [known.pop(g.address, GpuIdentity(g.address, g.serial, g.uuid, g.name)) for g in node.gpus]
+    return Report(node.node, tuple(findings), gpus=(*gpus, *known.values()), boot_id=node.boot_id)
 
 
 def current_job(phase: str) -> Job | None:
@@ -117,6 +120,7 @@ def _recalled(
         memory.forgive()
         node = node._replace(kernel=node.kernel._replace(events=()))
     risen = recall.track_counters(memory, node, grace, overlapped)
+    recall.track_cards(memory, node)
     memory.fabric_manager = node.host.fabric_manager or 0
     if job:
         node = node._replace(job=recall.track_job(memory, node, job, risen))

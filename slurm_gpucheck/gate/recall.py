@@ -3,6 +3,7 @@
 from slurm_gpucheck.gate.state import JobRecord, NodeState
 from slurm_gpucheck.probes import kmsg, processes
 from slurm_gpucheck.probes.snapshot import Job, KernelEvent, KernelLog, Rise, Snapshot
+from slurm_gpucheck.results import GpuIdentity
 
 KEPT_SECONDS = 86_400.0  # the longest window that a check can use
 _KEPT_RISES = 64
@@ -96,9 +97,15 @@ def track_job(state: NodeState, node: Snapshot, job: Job, risen: dict[str, int])
     return job
 
 
+def track_cards(state: NodeState, node: Snapshot) -> None:
+    for gpu in (gpu for gpu in node.gpus if gpu.address and gpu.serial):
+        state.cards[gpu.address] = GpuIdentity(gpu.address, gpu.serial, gpu.uuid or "", gpu.name or "")
+
+
 def with_state(state: NodeState, node: Snapshot) -> Snapshot:
     ended = {job for job, record in state.jobs.items() if record.ended}
     return node._replace(
+        cards=tuple(state.cards.values()),
         rises={key: tuple(rises) for key, rises in state.rises.items()},
         # A requeued job keeps its id, so a step that is seen alive outranks the record.
         processes=tuple(

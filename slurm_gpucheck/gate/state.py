@@ -13,7 +13,7 @@ from slurm_gpucheck.files import write_atomically
 from slurm_gpucheck.locations import node_name, state_dir
 from slurm_gpucheck.probes import host
 from slurm_gpucheck.probes.snapshot import KernelEvent, Rise
-from slurm_gpucheck.results import Finding
+from slurm_gpucheck.results import Finding, GpuIdentity
 
 VERSION = 1
 JOURNAL_ENTRIES = 200
@@ -56,6 +56,7 @@ class NodeState:
         }
         self.streaks = {key: int(length) for key, length in data.get("streaks", {}).items()}
         self.jobs = {job: _job(*row) for job, row in data.get("jobs", {}).items()}
+        self.cards = {at: GpuIdentity(*map(str, row)) for at, row in data.get("cards", {}).items()}
 
     def forgive(self) -> None:
         """The counters' next readings become their new zero."""

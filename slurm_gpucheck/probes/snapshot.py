@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from slurm_gpucheck.results import Finding
+from slurm_gpucheck.results import Finding, GpuIdentity
 
 
 class Gpu(NamedTuple):
@@ -187,6 +187,7 @@ class Snapshot(NamedTuple):
     job: Job | None = None
     commands: tuple[Finding, ...] = ()  # what the site's commands said
     rises: dict[str, tuple[Rise, ...]] = {}  # by "device/counter", from the node's state
+    cards: tuple[GpuIdentity, ...] = ()  # all that this boot has seen: a dead GPU no longer tells its serial
 
     def increase(self, device: str, counter: str, window: float) -> float:
         """How far a counter rose in the last `window` seconds. A rise that began earlier counts in part."""

@@ -55,8 +55,9 @@ def contents(
     kernel += [line for e in known.values() if e.check in ("xid", "sxid") for line in e.evidence]
     figures = [{"time": clock(m.time), **m.measurement._asdict()} for m in measured]
     documents = {"states.json": states, "history.json": history, "measurements.json": figures}
+    seen = (GpuIdentity(**card) for r in reversed(readings) for card in r.snapshot["snapshot"]["cards"])
     return {
-        "summary.txt": _summary(node, cards, states, history),
+        "summary.txt": _summary(node, [*cards, *seen], states, history),
         "kernel.log": "".join(f"{one_line(_anonymous(line))}\n" for line in dict.fromkeys(kernel)),
         **{
             name: json.dumps({"schema": SCHEMA, "rows": _anonymous(rows)}, indent=1)
@@ -103,6 +104,7 @@ def _summary(node: str, cards: Sequence[GpuIdentity], states: Sequence[Any], his
         "History",
         *(
             f"  {e['time']} {e['kind']} {_anonymous(e.get('message', ''))} [{e['check'] or ''}]"
+            + f" serial {e['serial']}" * bool(e["serial"])
             for e in history
         ),
     ]

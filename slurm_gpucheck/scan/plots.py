@@ -14,8 +14,7 @@ from matplotlib.ticker import MaxNLocator
 
 from slurm_gpucheck.hostlist import expand, fold
 
-_MOST_LABELS = 40
-_MOST_PAIRED = 60
+_MOST_ROWS = 32  # more could not each have a label
 
 
 def drawn(results: Mapping[str, Any], skip: Collection[str] = ()) -> dict[str, bytes]:
@@ -38,22 +37,21 @@ def drawn(results: Mapping[str, Any], skip: Collection[str] = ()) -> dict[str, b
 
 
 def _label(axes: Axes, labels: Sequence[str], both: bool = False) -> None:
-    places = range(0, len(labels), -(-len(labels) // _MOST_LABELS))
-    axes.set_yticks(places, [labels[at] for at in places])
+    axes.set_yticks(range(len(labels)), labels)
     if both:
-        axes.set_xticks(places, [labels[at] for at in places], rotation=90)
+        axes.set_xticks(range(len(labels)), labels, rotation=90)
 
 
 def _pairs(check: str, pairs: Sequence[Mapping[str, Any]]) -> Figure:
     """A large run shows the nodes of its slow pairs, as the rest would be a thin diagonal."""
     nodes = everyone = expand(fold(node for pair in pairs for node in pair["pair"]))
-    if len(nodes) > _MOST_PAIRED:
+    if len(nodes) > _MOST_ROWS:
         slowest = sorted(pairs, key=lambda pair: (not pair["slow"], min(pair["figures"].values(), default=0)))
         nodes = expand(
-            fold(list(dict.fromkeys(node for pair in slowest for node in pair["pair"]))[:_MOST_LABELS])
+            fold(list(dict.fromkeys(node for pair in slowest for node in pair["pair"]))[:_MOST_ROWS])
         )
     places, cells = {node: at for at, node in enumerate(nodes)}, np.full((len(nodes), len(nodes)), np.nan)
-    figure = Figure((5.6, 4.8), layout="constrained")
+    figure = Figure((6.4, 5.4), layout="constrained")
     axes = figure.subplots()
     for pair in (pair for pair in pairs if set(pair["pair"]) <= places.keys()):
         one, other = (places[node] for node in pair["pair"])
@@ -70,17 +68,20 @@ def _pairs(check: str, pairs: Sequence[Mapping[str, Any]]) -> Figure:
 
 
 def _heat_map(data: Mapping[str, Any]) -> Figure:
-    labels = [f"{node} rank {chain}" for node, chain in data["rows"]]
-    figure = Figure((10, min(9, 2.5 + 0.18 * len(labels))), layout="constrained")
+    """A large run shows the ranks that caused most delay, in the chain's order."""
+    shown = sorted(np.argsort(np.sum(data["own"], axis=1))[-_MOST_ROWS:])
+    labels = ["{} rank {}".format(*data["rows"][at]) for at in shown]
+    figure = Figure((10, 2.5 + 0.13 * len(labels)), layout="constrained")
+    if len(shown) < len(data["rows"]):
+        figure.suptitle(f"The {len(shown)} of {len(data['rows']):,} ranks that caused most delay")
     panels = (("own", "Reds", "Delay that it caused"), ("waiting", "Blues", "Time that it waited for others"))
-    share = -(-len(labels) // 400)  # rows to a line of pixels: the worst of them must stay visible
     for axes, (key, colours, title) in zip(figure.subplots(1, 2, sharey=True), panels, strict=True):
-        cells = np.maximum.reduceat(np.array(data[key]), range(0, len(labels), share))
+        cells = np.array(data[key])[shown]
         top = max(data["threshold_ms"], np.percentile(cells, 98))
         image = axes.imshow(cells, cmap=colours, vmin=0, vmax=top, aspect="auto", interpolation="nearest")
         figure.colorbar(image, label="ms")
         axes.set(title=title, xlabel="step")
-        _label(axes, labels[::share])
+        _label(axes, labels)
     return figure
 
 

@@ -25,15 +25,6 @@ def path():
         assert [file.name for file in Path(folder).iterdir()] == ["precious"]
 
 
-def with_programs(cluster, **scripts):
-    """An environment whose PATH has these scripts first."""
-    (folder := cluster.folder / "bin").mkdir()
-    for name, text in scripts.items():
-        (folder / name).write_text(f"#!/bin/sh\n{text}\n")
-        (folder / name).chmod(0o755)
-    return {"PATH": f"{folder}:{cluster.env['PATH']}"}
-
-
 @pytest.mark.alone
 def test_a_sweep_gives_a_table_a_plot_and_a_baseline_that_a_replay_is_held_to(make_cluster, scan, path):
     cluster = make_cluster(nodes=4, hardware=None, config=STEADY)
@@ -79,7 +70,7 @@ def test_a_slow_client_is_the_only_one_named(make_cluster, scan, path):
     cluster = make_cluster(nodes=4, hardware=None, config=STEADY)
     fio = f'[ "$SLURMD_NODENAME" = n3 ] && set -- "$@" --rate_iops=10\nexec {shutil.which("fio")} "$@"'
     results = scan(
-        cluster, "--nodes=n[1-4]", *SMALL, f"--path={path}", "--drain", env=with_programs(cluster, fio=fio)
+        cluster, "--nodes=n[1-4]", *SMALL, f"--path={path}", "--drain", env=cluster.programs(fio=fio)
     )
     assert results["by_status"] == {"pass": ["n1", "n2", "n4"], "fail": ["n3"]} and results["drained"] == [
         "n3"
@@ -110,7 +101,7 @@ def test_bad_ground_is_named_and_left_clean(make_cluster, scan, path):
         status, text = attempt(mount=mount)
         assert status == "unknown" and words in text
     assert "No such file or directory" in attempt("--path=/no/such/place")[1]
-    caching = with_programs(cluster, fio=f'exec {shutil.which("fio")} "$@" --invalidate=0')
+    caching = cluster.programs(fio=f'exec {shutil.which("fio")} "$@" --invalidate=0')
     assert "page cache served" not in attempt(f"--path={path}")[1]
     assert "page cache served most reads" in attempt(f"--path={path}", env=caching)[1]
     assert "fio was not found" in attempt(env={"PATH": str(hiding_fio(cluster))})[1]

@@ -58,6 +58,14 @@ class Cluster:
         script.chmod(0o755)
         return script
 
+    def programs(self, **scripts):
+        """An environment whose PATH has these scripts first."""
+        (folder := self.folder / "bin").mkdir()
+        for name, text in scripts.items():
+            (folder / name).write_text(f"#!/bin/sh\n{text}\n")
+            (folder / name).chmod(0o755)
+        return {"PATH": f"{folder}:{self.env['PATH']}"}
+
     def configure(self, text):
         """Writes the config, with `[sweeper] command` pointing at the nodes' wrapper."""
         text = text if "[sweeper]\n" in text else f"{text}\n[sweeper]\n"

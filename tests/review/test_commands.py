@@ -1,0 +1,112 @@
+"""`status`, `why`, `history`, `bundle` and `configcheck` on real Slurm, with simulated GPUs."""
+
+import json
+import tarfile
+
+import pytest
+
+from tests.review.hostile import HOSTILE, assert_plain
+from tests.support.cluster import wait_until
+
+pytestmark = pytest.mark.slurm
+SUITE = '[gate]\nconfirm_interval_seconds = 0\n[sweeper]\nchecks = ["fast"]\n'
+GPU1, SERIAL1 = "0000:2a:00.0", "1650000000001"
+
+
+def printed(cluster, *arguments):
+    """What a person reads and what a program reads."""
+    text, data = cluster.gpucheck(*arguments), cluster.gpucheck(*arguments, "--json")
+    assert text.returncode == data.returncode < 3, text.stderr
+    assert_plain(text.stdout + text.stderr)
+    return text.stdout, json.loads(data.stdout)
+
+
+def test_status_works_from_slurm_alone_and_groups_by_cause(make_cluster):
+    cluster = make_cluster(nodes=5, config=SUITE)
+    assert printed(cluster, "status")[1]["status"] == "pass"
+    for name in ("n1", "n2"):
+        cluster.machines[name].change(nvml={"1.ecc_unc_volatile": 2})
+        cluster.health_check(name)
+    cluster.drain("n3", "ticket 42")
+    cluster.configure('mode = "observe"\n' + SUITE)
+    cluster.machines["n4"].change(nvml={"0.ecc_unc_volatile": 1})
+    cluster.health_check("n4")
+    text, status = printed(cluster, "status")
+    assert [(n["node"], n["owner"], n["action"]) for n in status["nodes"]] == [
+        ("n1", "gpucheck", "reset"),
+        ("n2", "gpucheck", "reset"),
+        ("n3", "root", "none"),
+    ]
+    assert [(n["node"], n["why"]) for n in status["would_drain"]] == [("n4", "observe")]
+    assert text.startswith("5 nodes: 2 in service, 2 drained by gpucheck, 1 out by others")
+    assert text.splitlines()[3].split()[:5] == ["2", "n[1-2]", "gpucheck", "ecc", "reset"]
+    assert "observed" not in text and "nvidia-smi --gpu-reset" in printed(cluster, "why", "n1")[0]
+    assert cluster.gpucheck("why", "n99").returncode == 3
+
+
+def test_a_dead_gpu_is_explained_and_bundled_without_its_user(make_cluster):
+    cluster = make_cluster(config=SUITE)
+    machine, end = cluster.machines["n1"], cluster.folder / "end"
+    healthy = cluster.submit("-wn2")
+    job = cluster.submit("-wn1", "--gres=gpu:2", script=f"until [ -e {end} ]; do sleep 0.1; done; exit 1")
+    wait_until(lambda: (machine.state_dir / "nodes/n1/state.json").exists(), "the prolog")
+    machine.log("NVRM: Xid (PCI:0000:2a:00): 79, pid=7, name=mcuser-train, GPU has fallen off the bus.")
+    machine.change(nvml={"1.handle": "!15"})
+    end.touch()
+    wait_until(lambda: cluster.drained("n1") and cluster.job(job) == "FAILED", "the epilog")
+    assert printed(cluster, "why", "--job", job)[1]["nodes"] == ["n1"]
+    assert not printed(cluster, "why", "--job", healthy)[1]["hardware"]
+
+    cluster.gpucheck("sweep", "--once")
+    text, why = printed(cluster, "why", "n1")
+    assert all(part in text for part in ("evidence: NVRM: Xid", "means:", "do:", "Timeline", SERIAL1)), text
+    assert why["attempts"] == 1 and {"drained", "failed"} <= {event["kind"] for event in why["events"]}
+    for only in ("n1", f"--serial={SERIAL1}", "--check=XID", f"--job={job}", "--since=1h"):
+        assert "Xid 79" in printed(cluster, "history", only)[0]
+    for other in ("n2", "--serial=1", "--check=ecc", f"--job={healthy}", "--until=1h"):
+        assert printed(cluster, "history", other)[1]["events"] == []
+    assert printed(cluster, "history", "--suspects")[1]["suspects"][0]["node"] == "n1"
+
+    machine.reboot()
+    machine.change(nvml={"1.handle": "!15"})
+    for moment in ("after a reboot", "with the node gone"):
+        assert cluster.gpucheck("bundle", "n1", "-o", "rma.tar.gz").returncode == 0, moment
+        with tarfile.open(cluster.folder / "rma.tar.gz") as tar:
+            files = {entry.name.partition("/")[2]: tar.extractfile(entry).read().decode() for entry in tar}
+        assert "79, pid=7, name=(removed)" in files["kernel.log"], moment
+        assert f"serial: {SERIAL1}" in files["summary.txt"].partition(f"GPU {GPU1}")[2], moment
+        assert "mcuser" not in "".join(files.values()), moment
+        cluster.run("scontrol", "update", "nodename=n1", "state=down", "reason=unplugged")
+
+
+def test_hostile_names_and_reasons_stay_text(make_cluster):
+    cluster = make_cluster(nodes=3, config=SUITE)
+    machine = cluster.machines["n1"]
+    machine.start_process(0, 4711, HOSTILE)
+    machine.log(f"NVRM: Xid (PCI:0000:2a:00): 79, pid=7, name={HOSTILE}, GPU has fallen off the bus.")
+    job = cluster.submit("-wn1", "--gres=gpu:1")
+    wait_until(lambda: cluster.reason("n1").startswith("gpucheck: "), "the prolog")
+    cluster.drain("n2", HOSTILE)
+    assert cluster.gpucheck("hold", "n3", "--why", HOSTILE).returncode == 0
+    swept = cluster.gpucheck("sweep", "--once")
+    assert_plain(swept.stderr + cluster.reason("n1") + cluster.reason("n3"))
+    assert_plain(cluster.job(job, "admin_comment"))
+    for command in ("status", "history", "why n1", "why n2", "why n3"):
+        assert "<img src=x" in printed(cluster, *command.split())[0], command
+    assert printed(cluster, "why", "--job", job)[1]["nodes"] == ["n1"]
+    assert [node["node"] for node in printed(cluster, "status")[1]["nodes"]] == ["n1", "n2", "n3"]
+
+
+def test_configcheck_names_the_one_node_of_eight_with_another_vbios(make_cluster):
+    cluster = make_cluster(nodes=8)
+    assert cluster.gpucheck("configcheck", "--save-golden=golden.toml").returncode == 0
+    cluster.machines["n6"].change(nvml={"1.vbios": "90.04.38.00.01"})
+    cluster.drain("n6", "drained nodes are read too")
+    text, found = printed(cluster, "configcheck")
+    assert [(n["node"], n["findings"][0]["check"]) for n in found["nodes"] if n["findings"]] == [
+        ("n6", "vbios")
+    ]
+    assert found["status"] == "warn" and "n[1-5,7-8] (7)" in text and "90.04.38.00.01" in text
+    golden = json.loads(cluster.gpucheck("configcheck", "-wn[5-6]", "--golden=golden.toml", "--json").stdout)
+    assert [node["status"] for node in golden["nodes"]] == ["pass", "fail"]
+    assert cluster.gpucheck("configcheck", "-wn[5-6]", "--no-diff").returncode == 0

@@ -1,0 +1,74 @@
+"""`gpucheck report` in a real browser, on a made-up fleet."""
+
+import os
+import random
+import shutil
+
+import pytest
+from selenium import webdriver
+
+from slurm_gpucheck.scan import folder
+from slurm_gpucheck.scan.engine import Outcome
+from slurm_gpucheck.scan.request import Request
+from tests.review.hostile import HOSTILE
+from tests.support import fleet
+
+pytestmark = pytest.mark.slurm
+FLAGS = """--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking
+--disable-component-update --disable-sync --window-size=1200,900""".split()
+
+
+@pytest.fixture
+def browser(tmp_path):
+    if not shutil.which("chromedriver") and not os.environ.get("CI"):
+        pytest.skip("needs chromium and chromedriver")
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium")
+    for flag in (*FLAGS, f"--user-data-dir={tmp_path}/profile", *["--no-sandbox"] * (os.geteuid() == 0)):
+        options.add_argument(flag)
+    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
+        yield driver
+
+
+def save_scan(path, names):
+    """The second node is slow."""
+    chance = random.Random(1)
+    pairs = [
+        {"check": "net", "round": 1, "unit": "Gb/s", "slow": "f2" in pair, "pair": pair}
+        | {"figures": {"eth0": chance.gauss(20 if "f2" in pair else 190, 3)}}
+        for pair in zip(names, names[1:] + names[:1], strict=True)
+    ]
+    delays = [[chance.random() + 30 * (name == "f2") for _ in range(40)] for name in names]
+    waits = [[chance.random() + 30 * (name != "f2") for _ in range(40)] for name in names]
+    heat_map = {"rows": [[name, 0] for name in names], "own": delays, "waiting": waits, "threshold_ms": 8}
+    path.mkdir()
+    folder.save(path, Request(("net",)), names, "", Outcome([], pairs=pairs, heat_map=heat_map))
+
+
+@pytest.mark.parametrize(("nodes", "drained"), [(7, 2), (999, 40)])
+def test_the_page_shows_the_fleet_and_runs_nobodys_text(make_cluster, browser, tmp_path, nodes, drained):
+    cluster = make_cluster(nodes=1, MC_FAKE_NODES=nodes)
+    fleet.fill(cluster, nodes, drained, events=40 * drained)
+    cluster.drain("n1", HOSTILE)
+    save_scan(tmp_path / "scan", [f"f{number}" for number in range(1, nodes + 1)])
+    done = cluster.gpucheck("report", "-o", tmp_path / "report.html", "--results", tmp_path / "scan")
+    assert done.returncode == 0, done.stderr
+    browser.get(f"file://{tmp_path}/report.html")
+
+    def found(selector):
+        return browser.find_elements("css selector", selector)
+
+    assert (len(found(".map span")), len(found(".map .ours"))) == (nodes + 1, drained)
+    assert "<img src=x" in found(".map .theirs")[0].get_attribute("title")
+    assert "<img src=x" in found("#out")[0].text and "{{7*7}}" in found("#out")[0].text
+    assert found("#peers td")[0].text == "f2" and len(found("#peers .lower")) == 1
+    assert sum(int(bar.get_attribute("title").split()[1]) for bar in found("#drains div div")) == 8 * drained
+    pictures = {
+        picture.get_attribute("alt"): picture.get_property("naturalWidth") for picture in found("img")
+    }
+    assert pictures.keys() == {"pairs-net", "straggler"} and all(pictures.values())
+    assert browser.execute_script("return [window.hit, performance.getEntriesByType('resource')]") == [
+        None,
+        [],
+    ]
+    assert browser.execute_script("return document.documentElement.scrollWidth <= window.innerWidth")
