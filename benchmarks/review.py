@@ -11,7 +11,7 @@ from tests.support.cluster import BIN
 
 
 def measure(node):
-    commands = {"sinfo -N": ["sinfo", "-N"]}
+    commands = {"sinfo": ["sinfo"]}
     for words in ("status", "status --json", f"why {node}", f"history {node}"):
         commands[words] = [BIN / "gpucheck", *words.split()]
     times = {name: [] for name in commands}
@@ -19,7 +19,7 @@ def measure(node):
         for name, command in commands.items():
             times[name].append(seconds(partial(subprocess.check_output, command)))
     for name, own in times.items():
-        print(f"{name}: {median(own):.3f} s, {median(own) / median(times['sinfo -N']):.1f} times sinfo -N")
+        print(f"{name}: {median(own):.3f} s, {median(own) / median(times['sinfo']):.1f} times sinfo")
 
 
 if __name__ == "__main__" and sys.argv[1:]:

@@ -36,13 +36,15 @@ def measure_passes():
     context = Context(site, CommandSlurm(runner), History(), Monitor(site))
     passes, floors = [], []
     for _ in range(runs := 21):
-        floors.append(seconds(lambda: subprocess.check_output(["sinfo", "-N"])))
+        floors.append(seconds(lambda: subprocess.check_output(["sinfo"])))
         passes.append(seconds(Sweeper(context, pool).one_pass))
+    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
     print(
         f"pass {1000 * median(passes):.0f} ms (the first {1000 * passes[0]:.0f}), "
-        f"sinfo -N {1000 * median(floors):.0f} ms, ratio {median(passes) / median(floors):.2f}; "
-        f"{runner.calls / runs:g} Slurm calls; {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3:.0f} MB"
+        f"sinfo {1000 * median(floors):.0f} ms, ratio {median(passes) / median(floors):.2f}; "
+        f"{runner.calls / runs:g} Slurm calls; {peak_mb:.0f} MB"
     )
+    assert len(context.history.records()) == sum(node.out_of_service for node in context.slurm.nodes())
 
 
 def measure_returns():

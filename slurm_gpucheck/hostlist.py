@@ -26,6 +26,11 @@ def fold(names: Iterable[str]) -> str:
     return str(NodeSet(",".join(names), resolver=RESOLVER_NOGROUP))
 
 
+def natural_order(name: str) -> list[str]:
+    """A sort key that puts n2 before n10."""
+    return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
+
+
 def _widest_product(hosts: str) -> int:
     """A bound on one pattern's size, found without expanding it."""
 

@@ -101,6 +101,7 @@ def _collect(config: Config, hosts: str, partition: str) -> dict[str, Answer]:
             return Steps(config, job_id).each(choice.nodes, task, _SECONDS)
     names = hostlist.expand(hosts)
     nodes = [node for node in slurm.nodes(names or None) if not partition or partition in node.partitions]
+    nodes.sort(key=lambda node: hostlist.natural_order(node.name))
     if (missing := set(names) - {node.name for node in nodes}) or not nodes:
         raise GpucheckError(
             f"Slurm has no node {hostlist.fold(missing)}" + f" in {partition}" * bool(partition)

@@ -8,6 +8,7 @@ from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.breaker import BreakerSettings
 from slurm_gpucheck.gate.storms import shareable_checks, storms
 from slurm_gpucheck.history.model import Record
+from slurm_gpucheck.hostlist import natural_order
 from slurm_gpucheck.results import LONG_OUT, SCHEMA, Action, Finding, Reason, Report, Status, Withheld
 from slurm_gpucheck.slurm import overrides
 from slurm_gpucheck.slurm.model import Node, Reservation
@@ -101,6 +102,7 @@ def view(
     records: Mapping[str, Record],
     now: float,
 ) -> Fleet:
+    nodes = sorted(nodes, key=lambda node: natural_order(node.name))
     comments = (
         (node.name, Withheld.parse(node.comment))
         for node in nodes

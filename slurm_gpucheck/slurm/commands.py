@@ -23,17 +23,18 @@ class CommandSlurm:
         self.runner = runner
 
     def nodes(self, names: Sequence[str] | None = None) -> list[Node]:
-        """All nodes, or those of `names` that exist, in one call."""
+        """All nodes, or those of `names` that exist, in one call and in no order."""
         if names is not None and not names:
             return []
-        only = [f"--nodes={_listed(names)}"] if names else []
+        # For all nodes, like ones share a row: a row for each costs sinfo seven times as much at 4,000.
+        only = ["--Node", f"--nodes={_listed(names)}"] if names else []
         found: dict[str, Node] = {}
-        for row in self._rows("sinfo", _NODE_FIELDS, "--Node", *only):
-            name, state, reason, user, since, comment, partition, available, gres = row
-            partitions = found[name].partitions if name in found else ()
-            partitions += (partition,) if available == "up" else ()
-            states = frozenset(state.lower().split("+"))
-            found[name] = Node(name, states, reason, user, _seconds(since), comment, partitions, gres)
+        for row in self._rows("sinfo", _NODE_FIELDS, *only):
+            hosts, state, reason, user, since, comment, partition, available, gres = row
+            up = (partition,) if available == "up" else ()
+            shared = frozenset(state.lower().split("+")), reason, user, _seconds(since), comment
+            for name in _expanded(hosts):
+                found[name] = Node(name, *shared, found[name].partitions + up if name in found else up, gres)
         return list(found.values())
 
     def node(self, name: str) -> Node:
@@ -167,6 +168,14 @@ def _listed(names: Sequence[str]) -> str:
     from slurm_gpucheck.hostlist import fold
 
     return fold(names)
+
+
+def _expanded(hosts: str) -> Sequence[str]:
+    if "[" not in hosts:  # spares hooks the import
+        return hosts.split(",") if hosts else ()
+    from slurm_gpucheck.hostlist import expand
+
+    return expand(hosts)
 
 
 def _seconds(text: str) -> float | None:

@@ -34,7 +34,7 @@ def cluster(request, make_cluster):
 
 
 def test_nodes_are_read_once_each_with_the_partitions_that_are_up(cluster):
-    assert [node["name"] for node in cluster.call("nodes")] == ["n1", "n2", "n3"]
+    assert sorted(node["name"] for node in cluster.call("nodes")) == ["n1", "n2", "n3"]
     (node,) = cluster.call("nodes", ["n1", "n99"])
     assert (node["states"], node["partitions"], node["gres"], node["reason"]) == (
         ["idle"],
@@ -44,10 +44,19 @@ def test_nodes_are_read_once_each_with_the_partitions_that_are_up(cluster):
     )
 
 
+def test_nodes_that_differ_in_one_field_alone_are_told_apart(cluster):
+    for change in ("comment=x", "state=drain reason=a", "state=down reason=a", "state=down reason=b"):
+        for name in ("n2", "n3"):
+            cluster.run("scontrol", "update", f"nodename={name}", *change.split())
+            assert sorted(map(str, cluster.call("nodes"))) == list(
+                map(str, cluster.call("nodes", cluster.names))
+            )
+
+
 def test_any_text_survives_as_a_reason_or_a_comment(cluster):
     text = "gpucheck: a|b State=IDLE 100% <é> 'q'\nsecond line"
     assert cluster.call("drain", ["n1", "n2"], text) == cluster.call("set_comment", "n1", text) == []
-    first, second, third = cluster.call("nodes")
+    first, second, third = sorted(cluster.call("nodes"), key=lambda node: node["name"])
     assert first["reason"] == second["reason"] == first["comment"] == text
     assert (first["states"], first["reason_user"][:4], third["states"]) == (
         ["drain", "idle"],

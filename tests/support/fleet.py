@@ -6,7 +6,7 @@ import time
 
 from slurm_gpucheck.history.model import Event, Kind
 from slurm_gpucheck.history.store import History
-from slurm_gpucheck.results import Action, Finding, Measurement, Report, Status
+from slurm_gpucheck.results import Action, Finding, Measurement, Reason, Report, Status
 
 FAULTS = [
     Finding("port-state", Status.FAIL, "mlx5_3 is DOWN, expected ACTIVE", Action.RECHECK),
@@ -27,9 +27,11 @@ def fill(cluster, nodes, drained, events):
     chance, now = random.Random(1), time.time()
     names = [f"f{number}" for number in range(1, nodes + 1)]
     out = chance.sample(names, drained)
-    for place, fault in enumerate(FAULTS):
-        if share := out[place :: len(FAULTS)]:
-            cluster.drain(",".join(share), Report("", (fault,)).reason)
+    drains = []
+    for job, (name, fault) in enumerate(zip(out, itertools.cycle(FAULTS)), 1000):
+        reason = Reason(fault.action.value, f"{fault.message} in job {job}", fault.check)
+        drains.append(f"scontrol update nodename={name} state=drain reason='{reason}'")
+    cluster.run("sh", "-e", input="\n".join(drains))
 
     def spell(began):
         name, fault = chance.choice(names), chance.choices(FAULTS, [8, 4, 2, 1])[0]

@@ -37,7 +37,8 @@ def mdtest(rate):
         f"   File {how}   {rate + 5:.3f}   {rate - 5:.3f}   {rate:.3f}   1.000\n"
         for how in ("creation", "stat", "removal")
     )
-    return f"mdtest-4.0.0 was launched\nSUMMARY rate (in ops/sec): (of 1 iterations)\n{rows}-- finished at noon --\n"
+    summary = f"SUMMARY rate (in ops/sec): (of 1 iterations)\n{rows}"
+    return f"mdtest-4.0.0 was launched\n{summary}-- finished at noon --\n"
 
 
 def dcgm(release, status, severity=None, said="an error"):
