@@ -25,7 +25,7 @@ benchmarks: .venv/.installed-dev packages
 	for name in prolog planner sweeper review; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 test-slurm-24.11:
-	tests/support/on-debian-13.sh sh -c 'make packages && sinfo --version | grep " 24\.11" && make test'
+	tests/support/on-debian-13.sh sh -c 'make packages && slurmd -V | grep " 24\.11" && make test'
 
 packages:
 	@if dpkg -s $(PACKAGES) >/dev/null 2>&1; then :; \
