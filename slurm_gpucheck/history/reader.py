@@ -32,7 +32,7 @@ class HistoryReader:
             # With no writer there is no log, and a user who may not create one must read without it.
             may_share = os.path.exists(f"{self.path}-wal") or os.access(self.path, os.W_OK)
             uri = f"{Path(self.path).absolute().as_uri()}?{'mode=ro' if may_share else 'immutable=1'}"
-            connection = sqlite3.connect(uri, BUSY_SECONDS, uri=True, check_same_thread=False)
+            connection = sqlite3.connect(uri, timeout=BUSY_SECONDS, uri=True, check_same_thread=False)
             if checked_version(connection, self.path):
                 return connection
             connection.close()
