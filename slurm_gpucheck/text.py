@@ -16,8 +16,10 @@ def suggestion(word: str, choices: "list[str] | tuple[str, ...]") -> str:
     """A clause that names the valid word nearest to a mistyped one."""
     import difflib  # only errors pay for it
 
-    nearest = difflib.get_close_matches(word, choices, n=1, cutoff=0)
-    return f"did you mean {nearest[0]!r}?" if nearest else "nothing is valid here"
+    nearest = difflib.get_close_matches(word, choices, n=1, cutoff=0.01)
+    if nearest:
+        return f"did you mean {nearest[0]!r}?"
+    return f"choose from {', '.join(choices)}" if choices else "nothing is valid here"
 
 
 def clock(moment: float) -> str:

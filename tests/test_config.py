@@ -43,6 +43,7 @@ def test_a_file_as_people_save_it_reads_like_a_clean_one(loaded):
     [
         ("mdoe = 1", "'mdoe'; did you mean 'mode'"),
         ('mode = "observer"', "did you mean 'observe'"),
+        ('mode = ""', "choose from enforce, observe"),
         ("[sweeper]\nrebot = true", "'sweeper.rebot'; did you mean 'reboot'"),
         ('[sweeper]\nreboot = "no"', "sweeper.reboot must be true or false"),
         ('[sweeper]\nchecks = ["memroy"]', "did you mean 'memory'"),

@@ -11,6 +11,7 @@ from slurm_gpucheck.results import Action, Finding, Status
 from slurm_gpucheck.text import one_line
 
 _STATUSES: dict[int | None, Status] = {0: Status.PASS, 1: Status.WARN, 2: Status.FAIL}
+_KEPT_BYTES = 4096
 _DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"  # Slurm gives hooks none
 
 
@@ -38,12 +39,24 @@ def start(commands: Mapping[str, SiteCommand], phase: str) -> Callable[[float], 
 def _run(command: SiteCommand, phase: str, send: Send) -> None:
     import signal
     import subprocess
+    import threading
 
     env = {"PATH": _DEFAULT_PATH, **os.environ, "GPUCHECK_PHASE": phase}
-    output = os.memfd_create("output")  # a pipe could be held open by what the command leaves behind
-    process = subprocess.Popen(command.command, stdout=output, stderr=output, env=env, start_new_session=True)
+    source, sink = os.pipe()  # not a file: the command may be about to report a full disk
+    process = subprocess.Popen(command.command, stdout=sink, stderr=sink, env=env, start_new_session=True)
+    os.close(sink)
+    output = bytearray()
+
+    def read() -> None:
+        while chunk := os.read(source, 1 << 16):
+            output.extend(chunk[: _KEPT_BYTES - len(output)])
+
+    (reader := threading.Thread(target=read, daemon=True)).start()
     try:
-        send((process.wait(command.timeout_seconds), os.pread(output, 4096, 0).decode(errors="replace")))
+        code = process.wait(command.timeout_seconds)
     except subprocess.TimeoutExpired:
         os.killpg(process.pid, signal.SIGKILL)
         send((None, f"no answer in {command.timeout_seconds:g} s"))
+    else:
+        reader.join(0.2)  # what the command leaves behind may hold the pipe open
+        send((code, output.decode(errors="replace")))

@@ -63,6 +63,8 @@ def test_a_process_name_stays_text(node):
         ("exit 2", "fail"),
         ("exit 3", "unknown"),
         ("sleep 60", "unknown"),
+        ("head -c 9999999 /dev/zero; exit 2", "fail"),
+        ("sleep 3 & exit 2", "fail"),
     ],
 )
 def test_a_sites_command_is_read_as_nagios_does(node, script, status):
