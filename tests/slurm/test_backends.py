@@ -16,7 +16,8 @@ kind, method, arguments = json.loads(sys.argv[1])
 slurm = {"commands": commands.CommandSlurm, "pyslurm": library.LibrarySlurm}[kind]
 try:
     result = getattr(slurm(runner.Runner(SlurmSettings({"timeout_seconds": 3}))), method)(*arguments)
-    print(json.dumps([row._asdict() for row in result or ()], default=sorted))
+    rows = sorted(result or (), key=lambda row: row.name)  # the back ends promise no order
+    print(json.dumps([row._asdict() for row in rows], default=sorted))
 except SlurmError as error:
     print(json.dumps(str(error)))
 """
@@ -34,7 +35,7 @@ def cluster(request, make_cluster):
 
 
 def test_nodes_are_read_once_each_with_the_partitions_that_are_up(cluster):
-    assert sorted(node["name"] for node in cluster.call("nodes")) == ["n1", "n2", "n3"]
+    assert [node["name"] for node in cluster.call("nodes")] == ["n1", "n2", "n3"]
     (node,) = cluster.call("nodes", ["n1", "n99"])
     assert (node["states"], node["partitions"], node["gres"], node["reason"]) == (
         ["idle"],
@@ -48,15 +49,13 @@ def test_nodes_that_differ_in_one_field_alone_are_told_apart(cluster):
     for change in ("comment=x", "state=drain reason=a", "state=down reason=a", "state=down reason=b"):
         for name in ("n2", "n3"):
             cluster.run("scontrol", "update", f"nodename={name}", *change.split())
-            assert sorted(map(str, cluster.call("nodes"))) == list(
-                map(str, cluster.call("nodes", cluster.names))
-            )
+            assert cluster.call("nodes") == cluster.call("nodes", cluster.names)
 
 
 def test_any_text_survives_as_a_reason_or_a_comment(cluster):
     text = "gpucheck: a|b State=IDLE 100% <é> 'q'\nsecond line"
     assert cluster.call("drain", ["n1", "n2"], text) == cluster.call("set_comment", "n1", text) == []
-    first, second, third = sorted(cluster.call("nodes"), key=lambda node: node["name"])
+    first, second, third = cluster.call("nodes")
     assert first["reason"] == second["reason"] == first["comment"] == text
     assert (first["states"], first["reason_user"][:4], third["states"]) == (
         ["drain", "idle"],
