@@ -48,9 +48,9 @@ def _agreement(results: Results) -> Iterator[Finding]:
     groups: dict[tuple[Any, ...], list[tuple[Gpu, str]]] = defaultdict(list)
     for gpu, result in results:
         kind = gpu.name, result["sms"]["count"]
-        groups[("SM", *kind)].append((gpu, result["sms"]["digest"]))
+        groups["SM", kind].append((gpu, result["sms"]["digest"]))
         for name, matmul in result["matmuls"].items():
-            groups[(name, *kind, *matmul["shape"])].append((gpu, matmul["digest"]))
+            groups[name, kind, tuple(matmul["shape"])].append((gpu, matmul["digest"]))
     for (name, *_), digests in groups.items():
         usual, votes = Counter(digest for _, digest in digests).most_common(1)[0]
         for gpu, digest in digests:
