@@ -55,7 +55,7 @@ def configcheck(
         if local
         else _collect(config, nodes, partition)
     )
-    facts = {node: answer.value["facts"] for node, answer in answers.items() if answer.value}
+    facts = {node: drift.in_words(answer.value["facts"]) for node, answer in answers.items() if answer.value}
     usual, reports = drift.majorities(facts), []
     for node, answer in answers.items():
         findings = [Finding("configcheck", Status.UNKNOWN, answer.problem)]
@@ -71,7 +71,7 @@ def configcheck(
     status = worst(report.status for report in reports)
     if as_json:
         extras = {
-            n: {key: (a.value or {}).get(key) for key in ("facts", "devices")} for n, a in answers.items()
+            n: {"facts": facts.get(n), "devices": (a.value or {}).get("devices")} for n, a in answers.items()
         }
         print_json(
             {

@@ -13,6 +13,18 @@ from slurm_gpucheck.text import suggestion
 
 Facts = Mapping[str, str]
 NO_PROFILE = "any"
+_MODE_NAMES = {
+    "persistence": {"0": "off", "1": "on"},
+    "compute_mode": {"0": "default", "1": "exclusive_thread", "2": "prohibited", "3": "exclusive_process"},
+}
+
+
+def in_words(facts: Facts) -> dict[str, str]:
+    """Nodes give NVML's number for a mode, and a golden file may give either that or its name."""
+    return {
+        key: ", ".join(_MODE_NAMES.get(key, {}).get(part, part) for part in value.split(", "))
+        for key, value in facts.items()
+    }
 
 
 def group_of(facts: Facts) -> str:
@@ -70,4 +82,4 @@ def load_golden(path: str) -> dict[str, dict[str, str]]:
             raise GpucheckError(f"{path}: unknown key {key!r:.60}; {suggestion(key, FACTS)}")
         if not isinstance(value, str):
             raise GpucheckError(f"{path}: {key} must be text in quotes, not {value!r:.60}")
-    return golden
+    return {name: in_words(table) for name, table in golden.items()}

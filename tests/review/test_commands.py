@@ -110,3 +110,16 @@ def test_configcheck_names_the_one_node_of_eight_with_another_vbios(make_cluster
     golden = json.loads(cluster.gpucheck("configcheck", "-wn[5-6]", "--golden=golden.toml", "--json").stdout)
     assert [node["status"] for node in golden["nodes"]] == ["pass", "fail"]
     assert cluster.gpucheck("configcheck", "-wn[5-6]", "--no-diff").returncode == 0
+
+
+@pytest.mark.parametrize(("persistence", "compute_mode"), [("On", "default"), ("1", "0")])
+def test_configcheck_names_modes_and_takes_their_numbers_too(make_cluster, persistence, compute_mode):
+    cluster = make_cluster(nodes=2)
+    cluster.machines["n2"].change(nvml={"1.persistence": 0, "1.compute_mode": 3})
+    (cluster.folder / "golden.toml").write_text(f"{persistence = }\n{compute_mode = }\n")
+    good, odd = printed(cluster, "configcheck", "--golden=golden.toml")[1]["nodes"]
+    assert good["status"] == "pass" and good["facts"]["persistence"] == "on"
+    assert [finding["message"].lower() for finding in odd["findings"]] == [
+        "persistence is off, on, expected on",
+        "compute_mode is default, exclusive_process, expected default",
+    ]
