@@ -181,7 +181,7 @@ class Sitting:
             for report in reports.values():
                 context.history.add_report(report, at.now, "sweeper", seconds=seconds)
                 context.monitor.swept(report.status, seconds)
-                log.info("%s %s %s", report.node, report.status, report.reason)
+                log.info("%s tested: %s", report.node, report.reason or report.status)
             if set(self.batch.checks) >= set(context.settings.checks):
                 context.history.note(TESTED, dict.fromkeys(reports, at.now))
         steps = {}
