@@ -14,7 +14,7 @@ Pair = tuple[str, str]
 SCREEN, RETEST, UPLINK = "screen", "retest", "uplink"
 PARTNERS_TO_BLAME = 2
 MAX_ROUNDS = 12
-_NEAR_MISS = 0.5  # of the usual figure. Passing congestion can do that, so it takes one more partner.
+_NEAR_MISS = 0.5  # of the usual figure. Passing congestion can do that, so it takes one more trial.
 _ALL_PAIRS_UP_TO = 4  # so few members can hide a bad one in each screened pair
 _PLAINLY_BROKEN = 1 / 3  # of the upper quartile: such a figure has no vote in the median
 
@@ -55,8 +55,15 @@ class Standing:
         return [other for other in dict.fromkeys(self.slow_with.get(member, ())) if other in self.good]
 
     def is_bad(self, member: str) -> bool:
-        needed = PARTNERS_TO_BLAME + (member in self.near_misses and len(self.good) > PARTNERS_TO_BLAME)
-        return member not in self.good and len(self.witnesses(member)) >= needed
+        if member in self.good:
+            return False
+        witnesses, near_miss = self.witnesses(member), member in self.near_misses
+        if near_miss and self.has_met_all(member):  # so few that one lucky pair can set the standard
+            return any(self.slow_with[member].count(witness) > 1 for witness in witnesses)
+        return len(witnesses) >= PARTNERS_TO_BLAME + near_miss
+
+    def has_met_all(self, member: str) -> bool:
+        return len(self.witnesses(member)) == len(self.good) >= PARTNERS_TO_BLAME
 
     def slow_together(self) -> dict[Pair, int]:
         """Pairs of good members that were never fast together, and how often they tried."""
@@ -159,6 +166,11 @@ def _retests(members: Sequence[str], standing: Standing, groups: Mapping[str, st
     good = [member for member in members if member in standing.good]
     near, free = _grouped(good, groups), dict.fromkeys(good)
     for suspect in (m for m in members if m not in standing.good and not standing.is_bad(m)):
+        if standing.has_met_all(suspect):
+            if free and len(free) == len(good):  # it meets one again, with no other pair to crowd them
+                yield suspect, (near.get(groups.get(suspect, "")) or good)[0]
+                return
+            continue
         met = standing.slow_with.get(suspect, ())
         neighbours = (
             [member for member in near.get(groups.get(suspect, ""), ()) if member not in met]

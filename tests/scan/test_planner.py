@@ -44,6 +44,27 @@ def test_a_near_miss_takes_three_partners():
     assert state.culprits() == ["n0"] and len(state.nodes.witnesses("n0")) == 3
 
 
+@pytest.mark.parametrize(
+    ("field", "broken", "crowded"),
+    [
+        (Field(nodes(4)), ["n2"], ["n1"]),
+        (Field(nodes(4)), [], ["n1", "n2"]),
+        (Field([*nodes(2), "p1", "p2"], trusted=["p1", "p2"]), [], ["n0", "n1"]),
+    ],
+)
+def test_among_few_nodes_a_near_miss_must_also_be_slow_alone(field, broken, crowded):
+    speeds = dict.fromkeys(crowded, 64)  # as NCCL pairs that shared one H100 slowed each other
+    assert play(field, broken=broken, crowded=speeds)[0].culprits() == broken
+    assert set(play(field, speeds, broken=broken)[0].culprits()) == {*broken, *crowded}
+
+
+@given(st.integers(3, 8), st.data())
+def test_near_misses_are_all_found_with_any_number_of_good_partners(count, data):
+    slow = data.draw(st.sets(st.sampled_from(nodes(count)), max_size=4))
+    field = Field([*nodes(count), "p1", "p2"], trusted=["p1", "p2"])
+    assert set(play(field, dict.fromkeys(slow, 60))[0].culprits()) == slow
+
+
 def test_two_nodes_cannot_tell_who_is_slow():
     state, _ = play(Field(nodes(2), floors={"": 50}), {"n0": 5})
     assert not state.culprits() and not state.nodes.good

@@ -5,8 +5,11 @@ import random
 from slurm_gpucheck.scan import planner
 
 
-def play(field, speeds=None, uplinks=None, paths=None, dead=(), broken=(), noise=0.0, seed=0):
-    """Runs the planner to its end. Returns its assessment, and the rounds."""
+def play(field, speeds=None, uplinks=None, paths=None, dead=(), broken=(), crowded=None, noise=0.0, seed=0):
+    """Runs the planner to its end. Returns its assessment, and the rounds.
+
+    `crowded` has the speeds of nodes while another pair is at work.
+    """
     generator, rounds = random.Random(seed), []
 
     def result(trial):
@@ -15,6 +18,7 @@ def play(field, speeds=None, uplinks=None, paths=None, dead=(), broken=(), noise
         if set(trial.pair) & set(broken):
             return trial._replace(failure="it hung")
         parts = [(speeds or {}).get(node, 100) for node in trial.pair]
+        parts += [(crowded or {}).get(node, 100) for node in trial.pair if len(planned) > 1]
         parts.append((paths or {}).get(frozenset(trial.pair), 100))
         if len(crossed := {field.switches.get(node) for node in trial.pair}) > 1:
             parts += [(uplinks or {}).get(switch, 100) for switch in crossed]
