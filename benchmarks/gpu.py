@@ -24,6 +24,19 @@ def deep(*options):
     return json.loads(done.stdout), time.monotonic() - began
 
 
+def recording(reports):
+    """A line for each run: the first GPU's measurements, with nothing that identifies the machine."""
+    runs = (
+        {
+            "run": name,
+            "model": report["gpus"][0]["model"],
+            "results": next(iter(report["raw"]["gpus"].values())),
+        }
+        for name, report in reports.items()
+    )
+    return "".join(json.dumps(run) + "\n" for run in runs)
+
+
 def with_pytorch(seconds):
     import torch
 
@@ -52,14 +65,14 @@ def with_pytorch(seconds):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=5, help="healthy runs in a row")
-    parser.add_argument("--record", type=Path, help="save every report in this file")
+    parser.add_argument("--record", type=Path, help="save each run's measurements, as in tests/deep/recorded")
     arguments, reports = parser.parse_args(), {}
 
     def keep(name, report, seconds):
         print(f"{name}: {report['status']} in {seconds:.1f} s {report['reason']}", flush=True)
         reports[name] = report
         if arguments.record:
-            arguments.record.write_text(json.dumps(reports))
+            arguments.record.write_text(recording(reports))
 
     for run in range(1, arguments.runs + 1):
         keep(f"healthy {run}", *deep())

@@ -1,6 +1,11 @@
-"""Judging GPU figures. The speeds are those recorded on one real H200; a node of eight is made up of them."""
+"""Judging GPU figures, as `benchmarks/gpu.py --record` saved them on real cards.
+
+A node of eight is made up of one card's runs, and the copies between its GPUs are invented.
+"""
 
 import itertools
+import json
+from pathlib import Path
 
 import pytest
 
@@ -9,50 +14,60 @@ from slurm_gpucheck.deep.gpu import measure
 from slurm_gpucheck.deep.gpu.judge import judge
 from slurm_gpucheck.probes.snapshot import Gpu
 
-TFLOPS = {"bf16": 670.6, "tf32": 346.9, "fp32": 49.8, "fp64": 52.6, "fp8": 1238.9}
+CHECKS = ("memory", "compute", "bandwidth")
 RIGHT = {"wrong": 0, "examples": []}
+HEALTHY = [f"healthy {number}" for number in range(1, 6)]
+each_card = pytest.mark.parametrize("card", ["h100", "h200"])
 
 
-def healthy():
-    matmul = RIGHT | {"shape": [8192] * 3, "products": 2500, "digest": "d", "error": 0.001, "tolerance": 0.01}
-    load = {"pcie_generation": [1, 5], "reasons": [4, 4, 4]}  # at its power cap, as a healthy card is
-    return {
-        "start": {},
-        "memory": RIGHT | {"free": 149.6e9, "tested": 148.1e9, "patterns": 4, "gbytes": 4232.4},
-        "compute": {
-            "tensor": "bf16",
-            "matmuls": {name: matmul | {"tflops": speed} for name, speed in TFLOPS.items()},
-            "sms": {"count": 132, "reached": 132, "digest": "d", "wrong": []},
-            "load": load,
-        },
-        "hbm": RIGHT | {"gbytes": 4232.4},
-        "host": RIGHT | {"from_host": 55.2, "to_host": 55.1, "load": dict(load)},
-    }
-
-
-def verdicts(count=8, path="", value=None, copy=lambda source, target: 370, profile=None, **card):
-    """The last GPU has `value` at `path`."""
-    gpus = [
-        measure.Tested(Gpu(number, f"gpu{number}", name="NVIDIA H200", **card), healthy())
-        for number in range(count)
+def recorded(card, runs, **settings):
+    """A GPU for each of those runs."""
+    lines = Path(__file__).with_name("recorded").joinpath(f"{card}.jsonl").read_text().splitlines()
+    by_name = {json.loads(line)["run"]: line for line in lines}
+    return [
+        measure.Tested(Gpu(number, f"gpu{number}", name=run["model"], **settings), run["results"])
+        for number, run in enumerate(json.loads(by_name[name]) for name in runs)
     ]
+
+
+def judged(gpus, checks=CHECKS, copy=lambda source, target: 370, profile=None):
+    ends = itertools.permutations(range(len(gpus)), 2)
+    pairs = [RIGHT | {"from": a, "to": b, "gbytes": copy(a, b)} for a, b in ends]
+    findings, _ = judge(measure.Measured(gpus, pairs), checks, Profile(profile), 20)
+    return [(f.check, f.status.value, f.device) for f in findings if f.status != "pass"]
+
+
+def verdicts(count=8, path="", value=None, **more):
+    """Of healthy H200s, the last of which has `value` at `path`."""
+    gpus = recorded("h200", (HEALTHY * 2)[:count])
     if path:
         table, (*keys, last) = gpus[-1].results, path.split(".")
         for key in keys:
             table = table[key]
         table[last] = value
-    pairs = [
-        RIGHT | {"from": a, "to": b, "gbytes": copy(a, b)} for a, b in itertools.permutations(range(count), 2)
-    ]
-    findings, _ = judge(
-        measure.Measured(gpus, pairs), ("memory", "compute", "bandwidth"), Profile(profile), 20
-    )
-    return [(f.check, f.status.value, f.device) for f in findings if f.status != "pass"]
+    return judged(gpus, **more)
 
 
-@pytest.mark.parametrize("count", [1, 8])
-def test_the_recorded_speeds_pass_with_the_shipped_floors(count):
-    assert verdicts(count) == []
+@each_card
+@pytest.mark.parametrize("runs", [*([run] for run in HEALTHY), HEALTHY], ids=[*HEALTHY, "as peers"])
+def test_healthy_runs_pass_with_the_shipped_floors(card, runs):
+    assert judged(recorded(card, runs)) == []
+
+
+@each_card
+@pytest.mark.parametrize("peers", [[], HEALTHY], ids=["alone", "among peers"])
+@pytest.mark.parametrize(
+    ("fault", "check"),
+    [
+        ("bit-flip", "memory"),
+        ("wrong-product", "compute"),
+        ("bad-sm", "compute"),
+        ("slow", "compute"),
+        ("bad-copy", "bandwidth"),
+    ],
+)
+def test_each_planted_fault_fails_its_own_gpu_and_no_other(card, peers, fault, check):
+    assert set(judged(recorded(card, [fault, *peers]), [check])) == {(check, "fail", "gpu0")}
 
 
 @pytest.mark.parametrize(
@@ -76,10 +91,8 @@ def test_the_odd_gpu_of_eight_is_the_only_one_named(path, value, check, status):
     assert verdicts(8, path, value) == [(check, status, "gpu7")]
 
 
-def test_a_lone_gpu_is_held_to_its_models_floor_or_its_profiles():
-    slow = ("compute.matmuls.bf16.tflops", 181)  # as recorded with `--inject slow`
-    assert verdicts(1, *slow) == [("compute", "fail", "gpu0")]
-    assert verdicts(1, *slow, power_limit=300, power_default=700) == []
+def test_a_lone_gpus_floor_follows_its_power_limit_or_its_profile():
+    assert judged(recorded("h200", ["slow"], power_limit=300, power_default=700), ["compute"]) == []
     assert verdicts(1, profile={"floors": {"tensor_tflops": 700}}) == [("compute", "fail", "gpu0")]
     assert verdicts(1, profile={"pcie_generation": 6}) == [("bandwidth", "fail", "gpu0")]
 
