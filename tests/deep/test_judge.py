@@ -12,16 +12,16 @@ import pytest
 from slurm_gpucheck.config.profiles import Profile
 from slurm_gpucheck.deep.gpu import measure
 from slurm_gpucheck.deep.gpu.judge import judge
+from slurm_gpucheck.deep.suite import GPU_CHECKS
 from slurm_gpucheck.probes.snapshot import Gpu
 
-CHECKS = ("memory", "compute", "bandwidth")
 RIGHT = {"wrong": 0, "examples": []}
 HEALTHY = [f"healthy {number}" for number in range(1, 6)]
 each_card = pytest.mark.parametrize("card", ["h100", "h200"])
 
 
 def recorded(card, runs, **settings):
-    """A GPU for each of those runs."""
+    """A GPU for each of those runs. Each is parsed anew, so that a test can change one alone."""
     lines = Path(__file__).with_name("recorded").joinpath(f"{card}.jsonl").read_text().splitlines()
     by_name = {json.loads(line)["run"]: line for line in lines}
     return [
@@ -30,7 +30,7 @@ def recorded(card, runs, **settings):
     ]
 
 
-def judged(gpus, checks=CHECKS, copy=lambda source, target: 370, profile=None):
+def judged(gpus, checks=GPU_CHECKS, copy=lambda source, target: 370, profile=None):
     ends = itertools.permutations(range(len(gpus)), 2)
     pairs = [RIGHT | {"from": a, "to": b, "gbytes": copy(a, b)} for a, b in ends]
     findings, _ = judge(measure.Measured(gpus, pairs), checks, Profile(profile), 20)
@@ -91,7 +91,13 @@ def test_the_odd_gpu_of_eight_is_the_only_one_named(path, value, check, status):
     assert verdicts(8, path, value) == [(check, status, "gpu7")]
 
 
+@pytest.mark.parametrize("count", [1, 8])
+def test_a_link_that_wakes_from_idle_passes(count):
+    assert verdicts(count, "host.load.pcie_generation", [1, 5]) == []
+
+
 def test_a_lone_gpus_floor_follows_its_power_limit_or_its_profile():
+    assert verdicts(1, "compute.matmuls.bf16.tflops", 181) == [("compute", "fail", "gpu0")]
     assert judged(recorded("h200", ["slow"], power_limit=300, power_default=700), ["compute"]) == []
     assert verdicts(1, profile={"floors": {"tensor_tflops": 700}}) == [("compute", "fail", "gpu0")]
     assert verdicts(1, profile={"pcie_generation": 6}) == [("bandwidth", "fail", "gpu0")]
