@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from tests.support.cluster import BIN, wait_until
+from tests.support.cluster import BIN
 from tests.support.transcript import gpucheck, nvidia_smi, private_environment, shown, stray_process
 
 pytestmark = [pytest.mark.gpu, pytest.mark.alone]
@@ -20,18 +20,14 @@ def cluster(make_cluster):
     return cluster
 
 
-def wait_for_the_epilog(cluster):
-    wait_until(lambda: not cluster.run("squeue", "-h"), "the epilog")
-
-
 @pytest.mark.slurm
 def test_a_stray_process_drains_the_node_and_a_memory_test_resumes_it(cluster):
     assert shown(cluster, *JOB).returncode == 0
-    wait_for_the_epilog(cluster)
+    cluster.wait_for_epilogs()
     with stray_process(cluster):
         assert shown(cluster, *JOB).returncode != 0
         assert "is held by pid" in shown(cluster, "sinfo", "-h", "-o%N %T %E").stdout
-    wait_for_the_epilog(cluster)
+    cluster.wait_for_epilogs()
     shown(cluster, BIN / "gpucheck", "sweep", "--once")
     assert "memory_tested" in shown(cluster, BIN / "gpucheck", "why", "n1").stdout
     assert shown(cluster, *JOB).returncode == 0
@@ -48,7 +44,7 @@ def test_a_job_gets_a_deep_check_in_the_prologs_bare_environment(cluster):
     print(f"# {time.monotonic() - began:.1f} s")
     findings = json.loads(report.read_text())["findings"]
     assert {f["check"] for f in findings if f["status"] == "pass"} == {"memory", "compute"}, findings
-    wait_for_the_epilog(cluster)
+    cluster.wait_for_epilogs()
     assert not cluster.drained("n1")
 
 

@@ -74,7 +74,7 @@ def test_a_job_gets_a_deep_check_of_its_own_gpus_only_if_the_site_allows(with_pl
         "srun --gres=gpu:1 --comment=gpucheck=deep true",
         "srun --gres=gpu:1 true",
     ):
-        wait_until(lambda: not cluster.run("squeue", "-h"), "the last job's epilog")
+        cluster.wait_for_epilogs()
         cluster.control("user", *command.split())
     assert cluster.tested() == [first] * 3 and not cluster.drained("n1")
 
@@ -88,7 +88,7 @@ def test_a_job_skips_the_checks_only_if_the_site_allows(with_plugin):
     cluster.machines["n1"].change(nvml={"1.ecc_unc_volatile": 2})
     cluster.configure('[jobs]\nallow_skip = true\nusers = ["mcuser"]\n')
     cluster.control("user", "srun", "--gpucheck=skip", "true")
-    wait_until(lambda: not cluster.run("squeue", "-h"), "the epilog")
+    cluster.wait_for_epilogs()
     cluster.control("exec", "scontrol", "update", "nodename=n1", "state=undrain", check=False)
     cluster.configure('[jobs]\nallow_skip = true\nusers = ["someone-else"]\n')
     job = cluster.submit("--gpucheck=skip")

@@ -102,6 +102,9 @@ class Cluster:
     def job(self, job_id, field="State"):
         return self.run("squeue", "-h", "--states=all", f"--jobs={job_id}", f"--Format={field}:")
 
+    def wait_for_epilogs(self):
+        wait_until(lambda: not self.run("squeue", "-h"), "the jobs' epilogs")
+
     def drained(self, node):
         return "drain" in self.run("sinfo", "-h", "-N", "-n", node, "--Format=StateComplete:")
 

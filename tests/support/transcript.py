@@ -27,9 +27,8 @@ def gpucheck(*arguments, config=""):
     with private_environment(config) as env:
         report = json.loads(subprocess.run(command, env=env, stdout=subprocess.PIPE).stdout)
     print(f"\n$ gpucheck {' '.join(arguments)}  # {time.monotonic() - began:.1f} s")
-    for each in report.get("nodes") or [report]:
-        print(*(f"{finding['status']}: {finding['message']}" for finding in each["findings"]), sep="\n")
-        print(", ".join(f"{m['name']} {m['value']:.4g} {m['unit']}" for m in each["measurements"]))
+    print(*(f"{finding['status']}: {finding['message']}" for finding in report["findings"]), sep="\n")
+    print(", ".join(f"{m['name']} {m['value']:.4g} {m['unit']}" for m in report["measurements"]))
     return report
 
 
@@ -43,10 +42,8 @@ def shown(cluster, *command):
 @contextmanager
 def stray_process(cluster=None):
     """Holds memory on the GPU, outside any job."""
-    command, pipes = (
-        [sys.executable, "-c", _HOLD_THE_GPU],
-        {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE},
-    )
+    command = [sys.executable, "-c", _HOLD_THE_GPU]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
     with cluster.start(*command, **pipes) if cluster else subprocess.Popen(command, **pipes) as stray:
         assert stray.stdout.readline(), "the stray process did not start"
         print("# a stray process holds the GPU")
