@@ -4,14 +4,17 @@ BIN := .venv/bin
 PACKAGES := slurmctld slurmd slurm-client libslurm-dev munge iproute2 iputils-ping procps iperf3 fio \
 	g++ chromium chromium-driver prometheus
 
-.PHONY: demo test lint docs benchmarks packages test-slurm-24.11
+.PHONY: demo test test-slow lint docs benchmarks packages test-slurm-24.11
 
 demo: .venv/.installed
 	@$(BIN)/gpucheck demo
 
 test: .venv/.installed-dev packages
-	$(BIN)/pytest -q -n 4 --dist worksteal -m "not alone"
-	$(BIN)/pytest -q -m alone
+	$(BIN)/pytest -q -n 4 --dist worksteal -m "not alone and not slow"
+	$(BIN)/pytest -q -m "alone and not slow"
+
+test-slow: .venv/.installed-dev packages
+	$(BIN)/pytest -q -m slow
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 
 from slurm_gpucheck.checks.runner import Runner
 from slurm_gpucheck.config import SECTIONS, Config, load, section_class
-from slurm_gpucheck.errors import ConfigError, GpucheckError
-from slurm_gpucheck.hostlist import expand, fold
-from slurm_gpucheck.results import Reason, Withheld
+from slurm_gpucheck.model.errors import ConfigError, GpucheckError
+from slurm_gpucheck.model.results import Reason, Withheld
 from slurm_gpucheck.setup.layout import shipped
+from slurm_gpucheck.system.hostlist import expand, fold
 
 SHIPPED = (shipped("etc") / "config.toml").read_text()
 EXAMPLES = re.sub(r"(?m)^#(?=\S)", "", SHIPPED)

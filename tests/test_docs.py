@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
+from slurm_gpucheck.baseline import file as baseline_file
 from slurm_gpucheck.checks.runner import Runner
 from slurm_gpucheck.config import Config, toml
-from slurm_gpucheck.deep.baseline import file as baseline_file
 from slurm_gpucheck.deep.inventory import FACTS
 
 ROOT = Path(__file__).parents[1]

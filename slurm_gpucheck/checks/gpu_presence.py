@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from slurm_gpucheck.checks import Action, Finding, Profile, Snapshot, check, fail, unknown, warn
-from slurm_gpucheck.probes.snapshot import Gpu
+from slurm_gpucheck.model.snapshot import Gpu
 
 NO_PERMISSION, INSUFFICIENT_POWER, NOT_LOADED, NO_LIBRARY, BAD_INFOROM = 4, 8, 9, 12, 14
 GPU_IS_LOST, RESET_REQUIRED, BLOCKED, VERSION_MISMATCH = 15, 16, 17, 18

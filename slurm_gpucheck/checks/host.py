@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from slurm_gpucheck.checks import Action, Finding, Profile, Snapshot, check, fail, setting
 from slurm_gpucheck.checks.kernel_log import events, judged, subject_at
 from slurm_gpucheck.checks.rates import rising
-from slurm_gpucheck.probes.snapshot import Host
+from slurm_gpucheck.model.snapshot import Host
 
 _HOUR, _EVER = 3600, float("inf")
 _FIRST_DMABUF_KERNEL = (5, 12)

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from slurm_gpucheck.checks import Action, Finding, Profile, Snapshot, check, fail, setting, unknown
-from slurm_gpucheck.probes.snapshot import Process
-from slurm_gpucheck.results import Status
-from slurm_gpucheck.text import one_line
+from slurm_gpucheck.model.results import Status
+from slurm_gpucheck.model.snapshot import Process
+from slurm_gpucheck.model.text import one_line
 
 _FIRST_USER_ID = 1000
 _DAEMONS = (

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 
 from slurm_gpucheck.checks import Action, Finding, Profile, Snapshot, check, fail, unknown, warn, xid_table
 from slurm_gpucheck.checks.registry import Subject
-from slurm_gpucheck.probes.snapshot import KernelEvent
+from slurm_gpucheck.model.snapshot import KernelEvent
 
 
 def events(node: Snapshot, kind: str) -> list[KernelEvent]:

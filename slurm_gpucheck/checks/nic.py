@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from slurm_gpucheck.checks import Action, Finding, Profile, Snapshot, check, fail, setting, unknown, warn
 from slurm_gpucheck.checks.rates import rising
 from slurm_gpucheck.config.profiles import Ports
+from slurm_gpucheck.model.snapshot import Port
 from slurm_gpucheck.probes.ports import is_named
-from slurm_gpucheck.probes.snapshot import Port
 
 _HOUR = 3600
 _LINK_DOWNED_MAX = 255

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from slurm_gpucheck.probes.snapshot import Gpu
+from slurm_gpucheck.model.snapshot import Gpu
 
 
 def behind_peers(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from slurm_gpucheck.checks.registry import Subject, fail, warn
-from slurm_gpucheck.results import Action, Finding
+from slurm_gpucheck.model.results import Action, Finding
 
 
 def rising(

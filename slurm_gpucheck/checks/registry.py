@@ -7,9 +7,9 @@ from functools import cache
 from typing import NamedTuple, TypeVar
 
 from slurm_gpucheck.config.schema import Setting
-from slurm_gpucheck.probes import sysfs
-from slurm_gpucheck.probes.snapshot import Gpu, Port
-from slurm_gpucheck.results import Action, Finding, Status
+from slurm_gpucheck.model.results import Action, Finding, Status
+from slurm_gpucheck.model.snapshot import Gpu, Port
+from slurm_gpucheck.system import sysfs
 
 ENTRY_POINT_GROUP = "slurm_gpucheck.checks"
 Function = Callable[..., Iterable[Finding]]

@@ -10,11 +10,11 @@ from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.general import GateSettings
 from slurm_gpucheck.config.profiles import Profile
 from slurm_gpucheck.config.schema import MODES, Setting, setting, validated
-from slurm_gpucheck.errors import ConfigError
-from slurm_gpucheck.probes.child import Child, Send
-from slurm_gpucheck.probes.snapshot import Snapshot
-from slurm_gpucheck.results import Finding, Status
-from slurm_gpucheck.text import suggestion
+from slurm_gpucheck.model.errors import ConfigError
+from slurm_gpucheck.model.results import Finding, Status
+from slurm_gpucheck.model.snapshot import Snapshot
+from slurm_gpucheck.model.text import suggestion
+from slurm_gpucheck.system.child import Child, Send
 
 _MODE = cast(Setting, setting("enforce", "`observe` turns a failure into a warning.", choices=MODES))
 _PLUGIN_SECONDS = 2.0

@@ -6,8 +6,8 @@ from typing import Any, cast
 
 from slurm_gpucheck.config.schema import Setting, setting
 from slurm_gpucheck.config.toml import shipped_table
-from slurm_gpucheck.errors import ConfigError
-from slurm_gpucheck.results import Action
+from slurm_gpucheck.model.errors import ConfigError
+from slurm_gpucheck.model.results import Action
 
 # Beside the actions, which fail the node: say nothing, warn, or warn and point at the job.
 VERDICTS = ("ignore", "warn", "application", *(action.value for action in Action if action.rank))

@@ -9,9 +9,9 @@ from typing import cast
 import click
 
 from slurm_gpucheck import __version__
-from slurm_gpucheck.errors import GpucheckError
-from slurm_gpucheck.results import SCHEMA, Status
-from slurm_gpucheck.text import one_line
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.model.results import SCHEMA, Status
+from slurm_gpucheck.model.text import one_line
 
 # Command -> its module in this package, where a function of the command's name defines it.
 COMMANDS = {
@@ -87,8 +87,8 @@ def _print_unknown(message: str) -> None:
     if "--json" in sys.argv:
         import json
 
-        from slurm_gpucheck.locations import node_name
-        from slurm_gpucheck.results import Finding, Report
+        from slurm_gpucheck.model.results import Finding, Report
+        from slurm_gpucheck.system.locations import node_name
 
         report = Report(node_name(), (Finding("gpucheck", Status.UNKNOWN, message),))
         click.echo(json.dumps({"schema": SCHEMA, **report.to_json(), "error": message, "nodes": []}))

@@ -6,9 +6,9 @@ import click
 
 from slurm_gpucheck.cli.output import finish, json_option, print_json, print_line, print_table
 from slurm_gpucheck.cli.settings import load_config
-from slurm_gpucheck.errors import GpucheckError
-from slurm_gpucheck.results import SCHEMA, Status
-from slurm_gpucheck.text import number
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.model.results import SCHEMA, Status
+from slurm_gpucheck.model.text import number
 
 _TOLERANCE = click.option(
     "--tolerance", type=click.FloatRange(0, 99), metavar="PERCENT", help="How far a figure may fall short."
@@ -27,8 +27,8 @@ def baseline() -> None:
 @json_option
 def save(results: Path, file: Path, tolerance: float | None, as_json: bool) -> None:
     """Write the figures of RESULTS to FILE. Its figures for other profiles and node counts stay."""
-    from slurm_gpucheck.deep.baseline import file as baseline_file
-    from slurm_gpucheck.deep.baseline.model import Baseline, figures_of, of_good_nodes
+    from slurm_gpucheck.baseline import file as baseline_file
+    from slurm_gpucheck.baseline.model import Baseline, figures_of, of_good_nodes
     from slurm_gpucheck.scan import folder
 
     failed = folder.doubted(folder.load_results(results))
@@ -54,10 +54,10 @@ def save(results: Path, file: Path, tolerance: float | None, as_json: bool) -> N
 @json_option
 def compare(results: Path, file: str | None, tolerance: float | None, as_json: bool) -> None:
     """Compare RESULTS with the baseline FILE, ours or Bobber's; by default the site's. A miss exits 2."""
+    from slurm_gpucheck.baseline import compare as comparing
+    from slurm_gpucheck.baseline import file as baseline_file
+    from slurm_gpucheck.baseline import site
     from slurm_gpucheck.config.baseline import BaselineSettings
-    from slurm_gpucheck.deep.baseline import compare as comparing
-    from slurm_gpucheck.deep.baseline import file as baseline_file
-    from slurm_gpucheck.deep.baseline import site
     from slurm_gpucheck.scan import folder
 
     if not file:

@@ -8,11 +8,11 @@ import click
 from slurm_gpucheck.cli.output import json_option, notice, print_json, print_line
 from slurm_gpucheck.cli.settings import connect, load_config, open_history
 from slurm_gpucheck.config import Config
-from slurm_gpucheck.errors import GpucheckError
-from slurm_gpucheck.files import write_bytes
 from slurm_gpucheck.history.model import Evidence
-from slurm_gpucheck.locations import node_name
-from slurm_gpucheck.results import SCHEMA
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.model.results import SCHEMA
+from slurm_gpucheck.system.files import write_bytes
+from slurm_gpucheck.system.locations import node_name
 
 _ABOUT_USERS = ("leftover-process", "mounts", "storage", "ingest", "adopted")
 
@@ -53,7 +53,7 @@ def bundle(node: str, output: Path | None, as_json: bool) -> None:
 
 def _fresh(config: Config, node: str, now: float) -> Evidence:
     from slurm_gpucheck.deep import repair
-    from slurm_gpucheck.slurm.steps import Steps
+    from slurm_gpucheck.remote.steps import Steps
 
     if node == node_name():
         return Evidence(now, node, "now", **repair.evidence(config))

@@ -6,16 +6,16 @@ from typing import TYPE_CHECKING
 
 import click
 
-from slurm_gpucheck import hostlist
 from slurm_gpucheck.cli.output import finish, json_option, print_findings, print_json, print_line, print_table
 from slurm_gpucheck.cli.settings import load_config
 from slurm_gpucheck.config import Config
-from slurm_gpucheck.errors import GpucheckError
-from slurm_gpucheck.files import MIB, read_text, write_atomically
-from slurm_gpucheck.results import SCHEMA, Report, Status, worst
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.model.results import SCHEMA, Report, Status, worst
+from slurm_gpucheck.system import hostlist
+from slurm_gpucheck.system.files import MIB, read_text, write_atomically
 
 if TYPE_CHECKING:
-    from slurm_gpucheck.gate.engine import Outcome
+    from slurm_gpucheck.node.fast_checks import Outcome
 
 MAX_SNAPSHOT = 16 * MIB
 
@@ -33,7 +33,7 @@ MAX_SNAPSHOT = 16 * MIB
 @json_option
 def check(phase: str, save: Path | None, replay: Path | None, clear: bool, as_json: bool) -> None:
     """Run the hooks' fast checks on this node. Slurm is never called."""
-    from slurm_gpucheck.gate import engine, state
+    from slurm_gpucheck.node import fast_checks, state
 
     config = load_config()
     if replay and (save or clear):
@@ -42,7 +42,7 @@ def check(phase: str, save: Path | None, replay: Path | None, clear: bool, as_js
         _print_fleet([_replayed(config, file).report for file in sorted(replay.glob("*.json"))], as_json)
     if clear:
         state.clear_latches()
-    outcome = _replayed(config, replay) if replay else engine.run_checks(config, phase)
+    outcome = _replayed(config, replay) if replay else fast_checks.run_checks(config, phase)
     if save:
         _save(config, outcome, save)
     if as_json:
@@ -61,12 +61,12 @@ def _summary(outcome: "Outcome") -> str:
 
 def _save(config: Config, outcome: "Outcome", path: Path) -> None:
     """With every port and bridge, since the config that it is replayed by may expect others."""
-    from slurm_gpucheck.gate import engine
+    from slurm_gpucheck.node import fast_checks
     from slurm_gpucheck.probes import saved
 
     node = outcome.snapshot
     if not node.driver.hung_call:
-        inventory = engine.read_node(config)
+        inventory = fast_checks.read_node(config)
         node = node._replace(network=inventory.network, pci=inventory.pci)
     file = path / f"{node.node}.json" if path.is_dir() else path
     try:
@@ -76,7 +76,7 @@ def _save(config: Config, outcome: "Outcome", path: Path) -> None:
 
 
 def _replayed(config: Config, file: Path) -> "Outcome":
-    from slurm_gpucheck.gate import engine
+    from slurm_gpucheck.node import fast_checks
     from slurm_gpucheck.probes import saved
 
     text = read_text(file, MAX_SNAPSHOT)
@@ -84,7 +84,7 @@ def _replayed(config: Config, file: Path) -> "Outcome":
         snapshot = saved.from_json(json.loads(text))
     except (ValueError, RecursionError, GpucheckError) as error:
         raise GpucheckError(f"{file}: {error}") from None
-    return engine.replay(config, snapshot)
+    return fast_checks.replay(config, snapshot)
 
 
 def _print_fleet(reports: list[Report], as_json: bool) -> None:

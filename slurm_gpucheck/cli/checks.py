@@ -6,7 +6,7 @@ import click
 
 from slurm_gpucheck.cli.output import json_option, print_json, print_table
 from slurm_gpucheck.cli.settings import load_config
-from slurm_gpucheck.results import SCHEMA
+from slurm_gpucheck.model.results import SCHEMA
 
 
 @click.command()

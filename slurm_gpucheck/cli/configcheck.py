@@ -8,15 +8,15 @@ from typing import Any
 
 import click
 
-from slurm_gpucheck import hostlist
 from slurm_gpucheck.cli.output import finish, json_option, print_json, print_line, print_table
 from slurm_gpucheck.cli.settings import connect, load_config
 from slurm_gpucheck.config import Config
-from slurm_gpucheck.errors import GpucheckError
-from slurm_gpucheck.files import write_bytes
-from slurm_gpucheck.locations import node_name
-from slurm_gpucheck.results import SCHEMA, Finding, Report, Status, worst
-from slurm_gpucheck.slurm.steps import Answer, Steps
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.model.results import SCHEMA, Finding, Report, Status, worst
+from slurm_gpucheck.remote.steps import Answer, Steps
+from slurm_gpucheck.system import hostlist
+from slurm_gpucheck.system.files import write_bytes
+from slurm_gpucheck.system.locations import node_name
 
 _SECONDS = 120.0
 

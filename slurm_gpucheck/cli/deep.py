@@ -9,8 +9,8 @@ from slurm_gpucheck.cli.deep_options import deep_options, overrides, running
 from slurm_gpucheck.cli.output import finish, json_option, print_findings, print_json, print_table
 from slurm_gpucheck.cli.settings import load_config
 from slurm_gpucheck.config import Config
-from slurm_gpucheck.results import Report, Status, worst
-from slurm_gpucheck.text import number
+from slurm_gpucheck.model.results import Report, Status, worst
+from slurm_gpucheck.model.text import number
 
 if TYPE_CHECKING:
     from slurm_gpucheck.scan.request import Request
@@ -34,8 +34,8 @@ _BY_GPU = {
 @json_option
 def deep(gpus: str, inject: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Run deep checks on this node: by default fast, memory, compute and bandwidth, and dcgm at `full`."""
+    from slurm_gpucheck.baseline.model import Sample, medians
     from slurm_gpucheck.deep import suite
-    from slurm_gpucheck.deep.baseline.model import Sample, medians
     from slurm_gpucheck.scan.request import Request, check_names, overridden, tables_of
 
     config, level = load_config(), options["level"] or "quick"
@@ -72,9 +72,9 @@ def deep(gpus: str, inject: tuple[str, ...], as_json: bool, **options: Any) -> N
 
 
 def _by_the_scan_engine(config: Config, request: "Request", progress: Callable[[str], None]) -> Report:
-    from slurm_gpucheck.locations import node_name
     from slurm_gpucheck.scan import engine
     from slurm_gpucheck.scan.session import Setting, ThisNode
+    from slurm_gpucheck.system.locations import node_name
 
     outcome = engine.run(Setting(config, ThisNode(config), progress=progress), request, [node_name()])
     return outcome.reports[0]._replace(findings=(*outcome.reports[0].findings, *outcome.shared))

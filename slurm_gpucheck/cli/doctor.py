@@ -8,10 +8,10 @@ import click
 from slurm_gpucheck.cli.output import finish, json_option, print_json, print_line, print_table
 from slurm_gpucheck.cli.settings import load_config
 from slurm_gpucheck.config import Config, config_path
-from slurm_gpucheck.errors import ConfigError
-from slurm_gpucheck.locations import node_name
-from slurm_gpucheck.results import Report
+from slurm_gpucheck.model.errors import ConfigError
+from slurm_gpucheck.model.results import Report
 from slurm_gpucheck.setup.diagnosis import Diagnosis, fault, good
+from slurm_gpucheck.system.locations import node_name
 
 
 @click.command()
@@ -33,7 +33,7 @@ def doctor(as_json: bool) -> None:
 
 
 def _diagnose() -> Iterator[Diagnosis]:
-    from slurm_gpucheck.gate.engine import read_node
+    from slurm_gpucheck.node.fast_checks import read_node
     from slurm_gpucheck.setup.doctor_node import diagnose_node, has_gpus
     from slurm_gpucheck.setup.doctor_slurm import diagnose_slurm
 

@@ -6,15 +6,15 @@ from collections.abc import Sequence
 
 import click
 
-from slurm_gpucheck import hostlist
 from slurm_gpucheck.cli.output import json_option, notice, print_json, print_table
 from slurm_gpucheck.cli.settings import connect, load_config
 from slurm_gpucheck.cli.times import Moment
-from slurm_gpucheck.errors import SlurmError
 from slurm_gpucheck.history.model import Event, Kind, Measured
 from slurm_gpucheck.history.reader import HistoryReader
-from slurm_gpucheck.results import SCHEMA
-from slurm_gpucheck.text import clock, number
+from slurm_gpucheck.model.errors import SlurmError
+from slurm_gpucheck.model.results import SCHEMA
+from slurm_gpucheck.model.text import clock, number
+from slurm_gpucheck.system import hostlist
 
 _SUSPECT_SECONDS = 30 * 86400
 

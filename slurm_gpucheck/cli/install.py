@@ -9,8 +9,8 @@ import click
 from slurm_gpucheck import config as config_file
 from slurm_gpucheck.cli.output import json_option, print_json, print_line
 from slurm_gpucheck.config.general import SlurmSettings
-from slurm_gpucheck.errors import ConfigError, SlurmError
-from slurm_gpucheck.results import SCHEMA
+from slurm_gpucheck.model.errors import ConfigError, SlurmError
+from slurm_gpucheck.model.results import SCHEMA
 from slurm_gpucheck.setup import slurm_conf
 from slurm_gpucheck.setup.layout import Layout
 from slurm_gpucheck.slurm.runner import Runner

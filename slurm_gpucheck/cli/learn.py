@@ -4,11 +4,11 @@ import json
 
 import click
 
-from slurm_gpucheck import hostlist
 from slurm_gpucheck.cli.output import finish, json_option
 from slurm_gpucheck.config import Config
-from slurm_gpucheck.results import Status
-from slurm_gpucheck.text import one_line
+from slurm_gpucheck.model.results import Status
+from slurm_gpucheck.model.text import one_line
+from slurm_gpucheck.system import hostlist
 
 _HEADER = """\
 # What {node} has, as a profile for nodes like it. Read it before you use it.
@@ -25,11 +25,11 @@ def learn(name: str | None, hosts: str, force: bool, as_json: bool) -> None:
     """Print a config whose profile describes this node, which must be a good one."""
     import tomli_w
 
-    from slurm_gpucheck.gate import engine
-    from slurm_gpucheck.gate import learn as learning
+    from slurm_gpucheck.node import fast_checks
+    from slurm_gpucheck.node import learn as learning
 
     hostlist.expand(hosts)
-    node = engine.read_node(Config())
+    node = fast_checks.read_node(Config())
     if (faults := list(learning.faults(node))) and not force:
         click.echo(f"gpucheck: not learning from {node.node}, which looks faulty:", err=True)
         for fault in faults:

@@ -14,9 +14,9 @@ import click
 
 from slurm_gpucheck import config as config_file
 from slurm_gpucheck.deep.operations import perform
-from slurm_gpucheck.errors import GpucheckError
-from slurm_gpucheck.locations import node_name
-from slurm_gpucheck.slurm import frames
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.remote import frames
+from slurm_gpucheck.system.locations import node_name
 
 _STOPS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGALRM)
 _TIDY_SECONDS = 20

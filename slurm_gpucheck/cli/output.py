@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from slurm_gpucheck.results import Report, Status
-from slurm_gpucheck.text import one_line
+from slurm_gpucheck.model.results import Report, Status
+from slurm_gpucheck.model.text import one_line
 
 if TYPE_CHECKING:
     from rich.console import Console

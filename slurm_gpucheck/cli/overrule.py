@@ -8,20 +8,20 @@ from collections.abc import Callable, Sequence
 
 import click
 
-from slurm_gpucheck import hostlist
 from slurm_gpucheck.cli.output import finish, json_option, notice, print_json, print_line
 from slurm_gpucheck.cli.settings import connect, load_config
 from slurm_gpucheck.cli.times import Moment
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.general import DEEP_CHECKS
-from slurm_gpucheck.errors import GpucheckError
+from slurm_gpucheck.drain import overrides
 from slurm_gpucheck.history.model import Event, Kind
-from slurm_gpucheck.locations import node_name
-from slurm_gpucheck.results import SCHEMA, Reason, Status
-from slurm_gpucheck.slurm import overrides
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.model.results import SCHEMA, Reason, Status
+from slurm_gpucheck.model.text import clock, suggestion
 from slurm_gpucheck.slurm.model import Node
 from slurm_gpucheck.sweeper import reasons
-from slurm_gpucheck.text import clock, suggestion
+from slurm_gpucheck.system import hostlist
+from slurm_gpucheck.system.locations import node_name
 
 _WHY = click.option("--why", "--reason", "-m", default="", help="Why, for the record.")
 _FORCE = click.option("--force", is_flag=True, help="Also take over a node that a person has drained.")
@@ -129,8 +129,8 @@ def hold(nodes: tuple[str, ...], why: str, force: bool, as_json: bool) -> None:
 @json_option
 def release(nodes: tuple[str, ...], why: str, force: bool, as_json: bool) -> None:
     """Forget the latched faults of NODES, and have the sweeper test them now. They return if they pass."""
-    from slurm_gpucheck.gate import state
-    from slurm_gpucheck.slurm.steps import Steps
+    from slurm_gpucheck.node import state
+    from slurm_gpucheck.remote.steps import Steps
 
     config = load_config()
     found, skipped = _nodes(config, nodes, force)
@@ -192,10 +192,10 @@ def burn_in(
 def silence(check: str, until: float | None, lift: bool, why: str, as_json: bool) -> None:
     """Have nothing drained, reset or rebooted for CHECK until a time."""
     from slurm_gpucheck.checks.registry import all_checks
-    from slurm_gpucheck.gate import proof
+    from slurm_gpucheck.node import boot_proof
 
     config, check = load_config(), check.lower()
-    if check not in (known := [*all_checks(), *config.commands, *DEEP_CHECKS, proof.CHECK]) and not lift:
+    if check not in (known := [*all_checks(), *config.commands, *DEEP_CHECKS, boot_proof.CHECK]) and not lift:
         raise GpucheckError(f"no check {check!r:.60}; {suggestion(check, known)}")
     if not lift and until is None:
         raise click.UsageError("give --until, or --lift. To turn a check off for good, set its mode")

@@ -8,9 +8,9 @@ import click
 from slurm_gpucheck.cli.output import json_option, notice, print_json, print_line
 from slurm_gpucheck.cli.settings import connect, load_config, open_history
 from slurm_gpucheck.cli.times import Moment
-from slurm_gpucheck.errors import GpucheckError
-from slurm_gpucheck.files import write_bytes
-from slurm_gpucheck.results import SCHEMA
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.model.results import SCHEMA
+from slurm_gpucheck.system.files import write_bytes
 
 _RUNS_SEARCHED = 10
 

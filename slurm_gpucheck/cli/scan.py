@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from slurm_gpucheck import hostlist
 from slurm_gpucheck.cli.deep_options import deep_options, overrides, running
 from slurm_gpucheck.cli.output import finish, json_option, notice, print_json
 from slurm_gpucheck.cli.settings import connect, load_config
 from slurm_gpucheck.config import Config
-from slurm_gpucheck.errors import GpucheckError
-from slurm_gpucheck.results import Report, Status
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.model.results import Report, Status
+from slurm_gpucheck.system import hostlist
 
 if TYPE_CHECKING:
     from slurm_gpucheck.scan.engine import Outcome
@@ -52,13 +52,13 @@ def scan(
 
     By default: fast, memory, compute, bandwidth, nccl, net, rdma and rails, each where it applies.
     """
+    from slurm_gpucheck.baseline import file as baseline_file
+    from slurm_gpucheck.baseline.compare import compare
     from slurm_gpucheck.cli import scan_output
     from slurm_gpucheck.config.scan import ScanSettings
-    from slurm_gpucheck.deep.baseline import file as baseline_file
-    from slurm_gpucheck.deep.baseline.compare import compare
+    from slurm_gpucheck.remote.steps import Steps
     from slurm_gpucheck.scan import allocation, engine, folder
     from slurm_gpucheck.scan.session import Setting
-    from slurm_gpucheck.slurm.steps import Steps
 
     config, saved = load_config(), None
     expected = baseline_file.load(str(baseline)) if baseline else None

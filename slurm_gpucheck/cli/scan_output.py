@@ -8,15 +8,15 @@ from statistics import median
 
 import click
 
+from slurm_gpucheck.baseline.model import is_speed
 from slurm_gpucheck.cli.output import print_json, print_line, print_table
-from slurm_gpucheck.deep.baseline.model import is_speed
-from slurm_gpucheck.hostlist import fold
-from slurm_gpucheck.results import SCHEMA, Finding, Status
+from slurm_gpucheck.model.results import SCHEMA, Finding, Status
+from slurm_gpucheck.model.text import number
 from slurm_gpucheck.scan import planner, scaling
 from slurm_gpucheck.scan.allocation import Choice
 from slurm_gpucheck.scan.engine import Outcome
 from slurm_gpucheck.scan.request import Request
-from slurm_gpucheck.text import number
+from slurm_gpucheck.system.hostlist import fold
 
 _IN_PAIRS = ("rails", "net", "rdma", "nccl", "train")
 

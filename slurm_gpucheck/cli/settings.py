@@ -7,7 +7,7 @@ from slurm_gpucheck import config as config_file
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.general import SlurmSettings
 from slurm_gpucheck.config.profiles import for_host
-from slurm_gpucheck.errors import ConfigError, GpucheckError
+from slurm_gpucheck.model.errors import ConfigError, GpucheckError
 from slurm_gpucheck.slurm.commands import CommandSlurm
 from slurm_gpucheck.slurm.runner import Runner
 

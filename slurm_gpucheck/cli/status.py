@@ -7,10 +7,10 @@ import click
 
 from slurm_gpucheck.cli.output import json_option, print_json, print_line, print_table
 from slurm_gpucheck.cli.settings import connect, load_config, open_history
-from slurm_gpucheck.hostlist import fold
+from slurm_gpucheck.model.text import clock, span
 from slurm_gpucheck.review import fleet
 from slurm_gpucheck.review.fleet import Absence, Fleet
-from slurm_gpucheck.text import clock, span
+from slurm_gpucheck.system.hostlist import fold
 
 
 @click.command()

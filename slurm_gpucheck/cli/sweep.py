@@ -7,8 +7,8 @@ import click
 
 from slurm_gpucheck.cli.output import finish, json_option, print_json
 from slurm_gpucheck.cli.settings import load_config
-from slurm_gpucheck.results import SCHEMA, Status
-from slurm_gpucheck.text import one_line
+from slurm_gpucheck.model.results import SCHEMA, Status
+from slurm_gpucheck.model.text import one_line
 
 
 class _OneLine(logging.Formatter):

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 
 import click
 
-from slurm_gpucheck import hostlist
 from slurm_gpucheck.cli.history import print_events, print_measurements
 from slurm_gpucheck.cli.output import json_option, notice, print_json, print_line
 from slurm_gpucheck.cli.settings import connect, load_config, open_history
-from slurm_gpucheck.errors import GpucheckError, SlurmError
 from slurm_gpucheck.history.model import Event, Kind
-from slurm_gpucheck.results import SCHEMA, Action, Finding, Report, Status, Withheld
+from slurm_gpucheck.model.errors import GpucheckError, SlurmError
+from slurm_gpucheck.model.results import SCHEMA, Action, Finding, Report, Status, Withheld
+from slurm_gpucheck.model.text import clock, span
 from slurm_gpucheck.review import fleet, story
 from slurm_gpucheck.review.advice import advice_for
-from slurm_gpucheck.text import clock, span
+from slurm_gpucheck.system import hostlist
 
 _SHOWN_EVENTS = 20
 

@@ -9,10 +9,10 @@ from slurm_gpucheck.config import toml
 from slurm_gpucheck.config.general import SiteCommand, TopLevel
 from slurm_gpucheck.config.profiles import Profile, resolve
 from slurm_gpucheck.config.schema import Section, entries
-from slurm_gpucheck.errors import ConfigError, GpucheckError
-from slurm_gpucheck.files import MIB, read_text
-from slurm_gpucheck.locations import DEFAULT_CONFIG
-from slurm_gpucheck.text import suggestion
+from slurm_gpucheck.model.errors import ConfigError, GpucheckError
+from slurm_gpucheck.model.text import suggestion
+from slurm_gpucheck.system.files import MIB, read_text
+from slurm_gpucheck.system.locations import DEFAULT_CONFIG
 
 S = TypeVar("S", bound=Section)
 

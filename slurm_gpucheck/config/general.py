@@ -1,8 +1,8 @@
 """The top-level keys, and the tables that every hook reads."""
 
 from slurm_gpucheck.config.schema import MODES, Section, setting
-from slurm_gpucheck.errors import ConfigError
-from slurm_gpucheck.results import Action
+from slurm_gpucheck.model.errors import ConfigError
+from slurm_gpucheck.model.results import Action
 
 DEEP_CHECKS = (
     "fast", "memory", "compute", "bandwidth", "dcgm", "nccl", "net", "rdma", "rails", "straggler", "train",

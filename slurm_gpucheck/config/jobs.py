@@ -1,7 +1,7 @@
 """The `[jobs]` table: what a job may ask of the hooks."""
 
 from slurm_gpucheck.config.schema import Section, setting
-from slurm_gpucheck.errors import ConfigError
+from slurm_gpucheck.model.errors import ConfigError
 
 
 class JobSettings(Section):

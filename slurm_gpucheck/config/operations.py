@@ -1,8 +1,8 @@
 """The `[metrics]` and `[notify]` tables."""
 
 from slurm_gpucheck.config.schema import Section, setting
-from slurm_gpucheck.errors import ConfigError
-from slurm_gpucheck.locations import state_dir
+from slurm_gpucheck.model.errors import ConfigError
+from slurm_gpucheck.system.locations import state_dir
 
 # Most urgent first, which is their order in a message.
 NOTICE_KINDS = ("storm", "error", "held", "drained", "remedy", "resumed", "storm-over")

@@ -6,9 +6,9 @@ from typing import Any
 
 from slurm_gpucheck.config.schema import Section, entries, setting
 from slurm_gpucheck.config.toml import shipped_table
-from slurm_gpucheck.errors import ConfigError, GpucheckError
-from slurm_gpucheck.locations import DATA_DIR
-from slurm_gpucheck.text import suggestion
+from slurm_gpucheck.model.errors import ConfigError, GpucheckError
+from slurm_gpucheck.model.text import suggestion
+from slurm_gpucheck.system.locations import DATA_DIR
 
 _SWITCH = ("any", "on", "off")
 
@@ -103,7 +103,7 @@ def for_host(
     known = {} if known is None else known
     for profile in profiles.values():
         if profile.hosts and profile.hosts not in known:
-            from slurm_gpucheck.hostlist import expand
+            from slurm_gpucheck.system.hostlist import expand
 
             try:
                 known[profile.hosts] = host in expand(profile.hosts)

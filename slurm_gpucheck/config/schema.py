@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar, cast
 
-from slurm_gpucheck.errors import ConfigError
-from slurm_gpucheck.text import suggestion
+from slurm_gpucheck.model.errors import ConfigError
+from slurm_gpucheck.model.text import suggestion
 
 T = TypeVar("T")
 MODES = ("enforce", "observe", "off")

@@ -3,7 +3,7 @@
 import re
 
 from slurm_gpucheck.config.schema import Section, setting
-from slurm_gpucheck.errors import ConfigError
+from slurm_gpucheck.model.errors import ConfigError
 
 WORKLOADS = ("1m", "125k", "4k", "metadata")
 IMAGE_SIZES = ("800x600", "3840x2160")

@@ -2,7 +2,7 @@
 
 from slurm_gpucheck.config.general import DEEP_CHECKS
 from slurm_gpucheck.config.schema import Section, setting
-from slurm_gpucheck.errors import ConfigError
+from slurm_gpucheck.model.errors import ConfigError
 
 
 class SweeperSettings(Section):

@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from slurm_gpucheck.locations import DATA_DIR
+from slurm_gpucheck.system.locations import DATA_DIR
 
 
 def parse(text: str) -> dict[str, Any]:

@@ -10,11 +10,10 @@ from contextlib import suppress
 from typing import Any
 
 from slurm_gpucheck.config import Config
-from slurm_gpucheck.deep import process
-from slurm_gpucheck.gate import engine
-from slurm_gpucheck.probes import sysfs
-from slurm_gpucheck.probes.snapshot import Snapshot
-from slurm_gpucheck.results import Action, Finding, Status
+from slurm_gpucheck.model.results import Action, Finding, Status
+from slurm_gpucheck.model.snapshot import Snapshot
+from slurm_gpucheck.node import fast_checks
+from slurm_gpucheck.system import process, sysfs
 
 ABSENT = "none"
 _OF_GPUS = {
@@ -29,7 +28,7 @@ FACTS = (
 
 def collect(config: Config, devices: bool = False) -> dict[str, Any]:
     """With `devices`, CUDA is started and asked for its GPUs."""
-    node = engine.read_node(config)
+    node = fast_checks.read_node(config)
     ended = process.run(process.python("slurm_gpucheck.deep.libraries", *["devices"] * devices), 60)
     found = json.loads(ended.output.splitlines()[-1]) if ended.code == 0 else {}
     cuda = max(node.driver.cuda or 0, found.get("driver") or 0)  # a compatibility package raises it
@@ -60,7 +59,7 @@ def collect(config: Config, devices: bool = False) -> dict[str, Any]:
         )
     return {
         "facts": {key: value or ABSENT for key, value in facts.items()}
-        | {"profile": engine.current_profile(config).name},
+        | {"profile": fast_checks.current_profile(config).name},
         "findings": [finding.to_json() for finding in findings],
         "devices": found.get("devices", []),
         "gpus": [[gpu.number, gpu.address, gpu.name, gpu.serial, gpu.vbios] for gpu in node.gpus],

@@ -4,17 +4,17 @@ from typing import Any
 
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.sweeper import SweeperSettings
-from slurm_gpucheck.deep import process
-from slurm_gpucheck.errors import GpucheckError
-from slurm_gpucheck.gate import engine, proof, state
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.node import boot_proof, fast_checks, state
 from slurm_gpucheck.probes import host, saved
+from slurm_gpucheck.system import process
 
 RESET_SECONDS = 180.0
 
 
 def evidence(config: Config) -> dict[str, Any]:
     journal = [entry._asdict() | {"finding": entry.finding.to_json()} for entry in state.journal()]
-    return {"snapshot": saved.to_json(engine.read_node(config)), "journal": journal}
+    return {"snapshot": saved.to_json(fast_checks.read_node(config)), "journal": journal}
 
 
 def reset(config: Config) -> None:
@@ -31,4 +31,4 @@ def repaired(config: Config, clear: bool, proven: bool) -> None:
     if clear:
         state.clear_latches()
     if proven:
-        proof.record(host.boot_id())
+        boot_proof.record(host.boot_id())

@@ -4,18 +4,18 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from slurm_gpucheck.baseline import site
 from slurm_gpucheck.checks.registry import unknown
 from slurm_gpucheck.checks.runner import Runner
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.deep import DeepSettings
 from slurm_gpucheck.config.profiles import Profile
-from slurm_gpucheck.deep.baseline import site
 from slurm_gpucheck.deep.gpu import faults, judge, measure, under_load
-from slurm_gpucheck.deep.tools import dcgm
-from slurm_gpucheck.errors import GpucheckError
-from slurm_gpucheck.gate import engine
-from slurm_gpucheck.probes.snapshot import Gpu, Snapshot
-from slurm_gpucheck.results import Finding, Measurement, Report, Status
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.model.results import Finding, Measurement, Report, Status
+from slurm_gpucheck.model.snapshot import Gpu, Snapshot
+from slurm_gpucheck.node import fast_checks
+from slurm_gpucheck.tools import dcgm
 
 GPU_CHECKS = ("memory", "compute", "bandwidth")
 LOCAL_CHECKS = ("fast", *GPU_CHECKS, "dcgm")
@@ -40,7 +40,7 @@ class Result(NamedTuple):
 
 
 def fast(config: Config, forgive: bool = False) -> Report:
-    report, node, _ = engine.run_checks(config, "deep", forgive=forgive)
+    report, node, _ = fast_checks.run_checks(config, "deep", forgive=forgive)
     seen = f"no fault in {len(node.gpus)} GPU(s) and {len(node.network.ports)} RDMA port(s)"
     proof = () if report.failures else (Finding("fast", Status.PASS, seen),)
     return report._replace(findings=(*report.findings, *proof), deep=True)
@@ -56,8 +56,8 @@ def run(config: Config, request: Request, progress: Callable[[str], None] = lamb
         findings += report.findings
     loads = [check for check in (*GPU_CHECKS, "dcgm") if check in request.checks]
     if loads or "fast" not in request.checks:
-        node, profile = engine.read_node(config), engine.current_profile(config)
-        report = engine.report_of(node, [])
+        node, profile = fast_checks.read_node(config), fast_checks.current_profile(config)
+        report = fast_checks.report_of(node, [])
         gpus, refusals = usable_gpus(config, node, request)
         findings += [refusal._replace(check=check) for check in loads for refusal in refusals]
         planted = faults.planted(request.inject, loads, [gpu.number for gpu in gpus])
@@ -91,7 +91,7 @@ def _load(
         progress("dcgm")
         found, raw["dcgm"] = dcgm.run(settings.dcgm_full_level if full else settings.dcgm_level, gpus)
         findings += found
-    after, tested = engine.read_node(config), [gpu.address for gpu in gpus]
+    after, tested = fast_checks.read_node(config), [gpu.address for gpu in gpus]
     findings += under_load.changes(node, after, tested, Runner(config), profile, settings.corrected_ecc_limit)
     findings += [
         Finding("inject", Status.SKIP, f"GPU{n} had the fault {f} planted") for n, f in planted.items()
@@ -148,4 +148,4 @@ def _chosen(node: Snapshot, wanted: Sequence[str]) -> list[Gpu]:
 def operation(config: Config, **request: Any) -> dict[str, Any]:
     """`run`, for the controlling side."""
     report, raw = run(config, Request(**request))
-    return {"report": report.to_json(), "raw": raw, "profile": engine.current_profile(config).name}
+    return {"report": report.to_json(), "raw": raw, "profile": fast_checks.current_profile(config).name}

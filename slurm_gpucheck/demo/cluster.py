@@ -12,10 +12,10 @@ from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from slurm_gpucheck.deep import process
 from slurm_gpucheck.demo.packages import Installation
 from slurm_gpucheck.demo.simulated.machine import Machine, build_nvml
-from slurm_gpucheck.errors import GpucheckError
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.system import process
 
 NODES = ("n1", "n2", "n3")
 _WAIT_SECONDS = 40.0

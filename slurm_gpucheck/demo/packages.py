@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from slurm_gpucheck.errors import GpucheckError
+from slurm_gpucheck.model.errors import GpucheckError
 
 _PACKAGES = ("slurmctld", "slurmd", "slurm-client", "munge")
 _PROGRAMS = ("slurmctld", "slurmd", "slurmstepd", "sinfo", "munged")

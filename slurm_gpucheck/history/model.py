@@ -3,7 +3,7 @@
 from enum import Enum
 from typing import Any, NamedTuple
 
-from slurm_gpucheck.results import Finding, Measurement
+from slurm_gpucheck.model.results import Finding, Measurement
 
 
 class Kind(str, Enum):

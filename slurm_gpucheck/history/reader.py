@@ -11,7 +11,7 @@ from typing import Any
 
 from slurm_gpucheck.history.model import Event, Evidence, Kind, Measured, Record, Run
 from slurm_gpucheck.history.schema import TABLES, HistoryError, checked_version, default_path
-from slurm_gpucheck.results import GpuIdentity, Measurement
+from slurm_gpucheck.model.results import GpuIdentity, Measurement
 
 BUSY_SECONDS = 30
 

@@ -3,8 +3,8 @@
 import os
 import sqlite3
 
-from slurm_gpucheck.errors import GpucheckError
-from slurm_gpucheck.locations import state_dir
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.system.locations import state_dir
 
 VERSION = 1
 TABLES = """

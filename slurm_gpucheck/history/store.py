@@ -11,8 +11,8 @@ from typing import Any
 from slurm_gpucheck.history.model import Event, Evidence, Kind, Record
 from slurm_gpucheck.history.reader import BUSY_SECONDS, HistoryReader
 from slurm_gpucheck.history.schema import TABLES, VERSION, checked_version
-from slurm_gpucheck.hostlist import fold
-from slurm_gpucheck.results import Finding, GpuIdentity, Measurement, Report, Status, worst
+from slurm_gpucheck.model.results import Finding, GpuIdentity, Measurement, Report, Status, worst
+from slurm_gpucheck.system.hostlist import fold
 
 _OUTCOMES = {Status.FAIL: Kind.FAILED, Status.UNKNOWN: Kind.INCONCLUSIVE}
 

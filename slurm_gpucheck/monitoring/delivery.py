@@ -8,9 +8,9 @@ from collections.abc import Callable
 from http.client import HTTPException
 
 from slurm_gpucheck.config.operations import NotifySettings
-from slurm_gpucheck.errors import GpucheckError
-from slurm_gpucheck.files import MIB, read_text
+from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.monitoring.notices import Message
+from slurm_gpucheck.system.files import MIB, read_text
 
 Channel = Callable[[NotifySettings, Message], None]
 

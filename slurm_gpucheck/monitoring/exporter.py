@@ -8,7 +8,7 @@ from wsgiref.simple_server import WSGIServer
 from prometheus_client import CollectorRegistry, generate_latest, start_http_server
 
 from slurm_gpucheck.config.operations import MetricsSettings
-from slurm_gpucheck.gate.textfile import publish
+from slurm_gpucheck.hook.textfile import publish
 
 log = logging.getLogger(__name__)
 

@@ -8,9 +8,9 @@ import prometheus_client as prometheus
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from slurm_gpucheck.config.operations import NOTICE_KINDS
-from slurm_gpucheck.results import Withheld
+from slurm_gpucheck.model.results import Withheld
+from slurm_gpucheck.model.text import one_line
 from slurm_gpucheck.slurm.model import Node
-from slurm_gpucheck.text import one_line
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
 FOREIGN = "other"  # people's reasons are free text, which would make a series of each

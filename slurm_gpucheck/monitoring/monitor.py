@@ -8,11 +8,11 @@ from typing import ParamSpec
 
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.operations import MetricsSettings, NotifySettings
+from slurm_gpucheck.model.results import Status
 from slurm_gpucheck.monitoring.exporter import Exporter
 from slurm_gpucheck.monitoring.metrics import Metrics
 from slurm_gpucheck.monitoring.notices import Notice
 from slurm_gpucheck.monitoring.notifier import Notifier
-from slurm_gpucheck.results import Status
 from slurm_gpucheck.slurm.model import Node
 
 log = logging.getLogger(__name__)

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from slurm_gpucheck.config.operations import NOTICE_KINDS
-from slurm_gpucheck.hostlist import fold
-from slurm_gpucheck.results import SCHEMA
-from slurm_gpucheck.text import one_line
+from slurm_gpucheck.model.results import SCHEMA
+from slurm_gpucheck.model.text import one_line
+from slurm_gpucheck.system.hostlist import fold
 
 MAX_LINES = 20
 _HEADINGS = {

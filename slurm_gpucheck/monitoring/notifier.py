@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 
 from slurm_gpucheck.config.operations import NotifySettings
-from slurm_gpucheck.errors import GpucheckError
+from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.monitoring.delivery import Channel, channels
 from slurm_gpucheck.monitoring.notices import Message, Notice, merged
 

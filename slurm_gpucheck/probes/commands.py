@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from slurm_gpucheck.config.general import SiteCommand
-from slurm_gpucheck.probes.child import Child, Send
-from slurm_gpucheck.results import Action, Finding, Status
-from slurm_gpucheck.text import one_line
+from slurm_gpucheck.model.results import Action, Finding, Status
+from slurm_gpucheck.model.text import one_line
+from slurm_gpucheck.system.child import Child, Send
 
 _STATUSES: dict[int | None, Status] = {0: Status.PASS, 1: Status.WARN, 2: Status.FAIL}
 _KEPT_BYTES = 4096

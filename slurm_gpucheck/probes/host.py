@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable, Iterable
 from functools import partial
 
-from slurm_gpucheck.locations import rooted
-from slurm_gpucheck.probes import sysfs
-from slurm_gpucheck.probes.child import Child, Send
-from slurm_gpucheck.probes.snapshot import Host
+from slurm_gpucheck.model.snapshot import Host
+from slurm_gpucheck.system import sysfs
+from slurm_gpucheck.system.child import Child, Send
+from slurm_gpucheck.system.locations import rooted
 
 _MODULES = ("nvidia", "nvidia_peermem", "nv_peer_mem", "efa_nv_peermem")
 _MOUNT_SECONDS = 5.0

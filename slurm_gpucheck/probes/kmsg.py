@@ -5,8 +5,8 @@ import re
 import time
 from collections.abc import Iterator
 
-from slurm_gpucheck.locations import rooted
-from slurm_gpucheck.probes.snapshot import KernelEvent, KernelLog
+from slurm_gpucheck.model.snapshot import KernelEvent, KernelLog
+from slurm_gpucheck.system.locations import rooted
 
 _MAX_SECONDS = 5.0  # a live flood never ends; the next check goes on from the cursor
 _MAX_LINE = 400

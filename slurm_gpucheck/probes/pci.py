@@ -4,10 +4,10 @@ import os
 import time
 from collections.abc import Iterable
 
-from slurm_gpucheck.locations import rooted
-from slurm_gpucheck.probes import sysfs
-from slurm_gpucheck.probes.child import Child, Send
-from slurm_gpucheck.probes.snapshot import PciDevice
+from slurm_gpucheck.model.snapshot import PciDevice
+from slurm_gpucheck.system import sysfs
+from slurm_gpucheck.system.child import Child, Send
+from slurm_gpucheck.system.locations import rooted
 
 _DEVICES = "/sys/bus/pci/devices"
 _NVIDIA = "0x10de"

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from fnmatch import fnmatchcase
 
 from slurm_gpucheck.config.profiles import Profile
-from slurm_gpucheck.locations import rooted
-from slurm_gpucheck.probes import sysfs
-from slurm_gpucheck.probes.child import Child, Send
-from slurm_gpucheck.probes.snapshot import Interface, Network, Port
+from slurm_gpucheck.model.snapshot import Interface, Network, Port
+from slurm_gpucheck.system import sysfs
+from slurm_gpucheck.system.child import Child, Send
+from slurm_gpucheck.system.locations import rooted
 
 _RDMA, _NET = "/sys/class/infiniband", "/sys/class/net"
 _SILENCE_SECONDS = 5.0

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterable
 
-from slurm_gpucheck.locations import rooted
-from slurm_gpucheck.probes import sysfs
-from slurm_gpucheck.probes.snapshot import Process
+from slurm_gpucheck.model.snapshot import Process
+from slurm_gpucheck.system import sysfs
+from slurm_gpucheck.system.locations import rooted
 
 _FABRIC_MANAGER = "nv-fabricmanager"[:15]  # the kernel keeps 15 characters of a name
 

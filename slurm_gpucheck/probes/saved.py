@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from enum import Enum
 from typing import Any
 
-from slurm_gpucheck.errors import GpucheckError
-from slurm_gpucheck.probes.snapshot import Snapshot
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.model.snapshot import Snapshot
 
 VERSION = 1
 

@@ -5,8 +5,8 @@ import os
 from typing import Any, NamedTuple
 
 from slurm_gpucheck.config import toml
-from slurm_gpucheck.files import MIB, read_text
-from slurm_gpucheck.results import Finding
+from slurm_gpucheck.model.results import Finding
+from slurm_gpucheck.system.files import MIB, read_text
 
 
 class Advice(NamedTuple):

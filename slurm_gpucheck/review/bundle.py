@@ -9,8 +9,8 @@ from typing import Any
 
 from slurm_gpucheck import __version__
 from slurm_gpucheck.history.model import Event, Evidence, Kind, Measured
-from slurm_gpucheck.results import SCHEMA, Finding, GpuIdentity
-from slurm_gpucheck.text import clock, one_line
+from slurm_gpucheck.model.results import SCHEMA, Finding, GpuIdentity
+from slurm_gpucheck.model.text import clock, one_line
 
 _SECTIONS = ("node", "boot_id", "uptime", "driver", "gpus", "pci", "network", "host", "kernel")
 _OUR_OWN_WORDS = (Kind.FINDING, Kind.PASSED, Kind.FAILED, Kind.REMEDY, Kind.SWAPPED)

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 from slurm_gpucheck.config import toml
 from slurm_gpucheck.config.schema import entries
 from slurm_gpucheck.deep.inventory import FACTS
-from slurm_gpucheck.errors import GpucheckError
-from slurm_gpucheck.files import MIB, read_text
-from slurm_gpucheck.results import Action, Finding, Status
-from slurm_gpucheck.text import suggestion
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.model.results import Action, Finding, Status
+from slurm_gpucheck.model.text import suggestion
+from slurm_gpucheck.system.files import MIB, read_text
 
 Facts = Mapping[str, str]
 NO_PROFILE = "any"

@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.breaker import BreakerSettings
-from slurm_gpucheck.gate.storms import shareable_checks, storms
+from slurm_gpucheck.drain import overrides
+from slurm_gpucheck.drain.breaker import shareable_checks, storms
 from slurm_gpucheck.history.model import Record
-from slurm_gpucheck.hostlist import natural_order
-from slurm_gpucheck.results import LONG_OUT, SCHEMA, Action, Finding, Reason, Report, Status, Withheld
-from slurm_gpucheck.slurm import overrides
+from slurm_gpucheck.model.results import LONG_OUT, SCHEMA, Action, Finding, Reason, Report, Status, Withheld
+from slurm_gpucheck.model.text import span
 from slurm_gpucheck.slurm.model import Node, Reservation
 from slurm_gpucheck.sweeper.planning import FOR_A_PERSON
-from slurm_gpucheck.text import span
+from slurm_gpucheck.system.hostlist import natural_order
 
 US = "gpucheck"
 

@@ -11,13 +11,13 @@ import jinja2
 
 from slurm_gpucheck.history.model import Kind, Measured
 from slurm_gpucheck.history.reader import HistoryReader
-from slurm_gpucheck.hostlist import fold
-from slurm_gpucheck.results import Measurement
+from slurm_gpucheck.model.results import Measurement
+from slurm_gpucheck.model.text import clock, number, one_line, span
 from slurm_gpucheck.review import peers
 from slurm_gpucheck.review.fleet import Fleet
 from slurm_gpucheck.review.suspects import Suspect
 from slurm_gpucheck.scan import plots
-from slurm_gpucheck.text import clock, number, one_line, span
+from slurm_gpucheck.system.hostlist import fold
 
 _CAUSES = 7  # with a colour of their own
 _MOST_BARS = 60

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from statistics import median
 from typing import NamedTuple
 
-from slurm_gpucheck.deep.baseline.model import is_speed, lower_is_better
+from slurm_gpucheck.baseline.model import is_speed, lower_is_better
 from slurm_gpucheck.history.model import Measured
 
 

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
-from slurm_gpucheck import hostlist
-from slurm_gpucheck.errors import SlurmError
-from slurm_gpucheck.gate import state
 from slurm_gpucheck.history.model import Event, Kind
 from slurm_gpucheck.history.reader import HistoryReader
-from slurm_gpucheck.locations import node_name
-from slurm_gpucheck.results import REASON_PREFIX, Action, Finding, Reason, Status
+from slurm_gpucheck.model.errors import SlurmError
+from slurm_gpucheck.model.results import REASON_PREFIX, Action, Finding, Reason, Status
+from slurm_gpucheck.node import state
 from slurm_gpucheck.slurm.commands import CommandSlurm
 from slurm_gpucheck.slurm.model import Job
+from slurm_gpucheck.system import hostlist
+from slurm_gpucheck.system.locations import node_name
 
 _EVENTS = 300
 _EPILOG_SECONDS = 120.0

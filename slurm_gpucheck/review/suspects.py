@@ -5,11 +5,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from slurm_gpucheck.errors import SlurmError
 from slurm_gpucheck.history.reader import HistoryReader
-from slurm_gpucheck.hostlist import expand
+from slurm_gpucheck.model.errors import SlurmError
 from slurm_gpucheck.slurm.commands import CommandSlurm
 from slurm_gpucheck.slurm.model import Job
+from slurm_gpucheck.system.hostlist import expand
 
 _DRAIN_WEIGHT = 3
 

@@ -8,11 +8,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
-from slurm_gpucheck import hostlist
-from slurm_gpucheck.deep import process
-from slurm_gpucheck.errors import GpucheckError, SlurmError
+from slurm_gpucheck.model.errors import GpucheckError, SlurmError
 from slurm_gpucheck.slurm.commands import CommandSlurm
 from slurm_gpucheck.slurm.model import Node
+from slurm_gpucheck.system import hostlist, process
 
 
 class Choice(NamedTuple):

@@ -4,12 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from statistics import median
 from typing import Any, TypeVar
 
+from slurm_gpucheck.baseline.model import lower_is_better
 from slurm_gpucheck.config.schema import Section
 from slurm_gpucheck.config.storage import StorageSettings
-from slurm_gpucheck.deep.baseline.model import lower_is_better
-from slurm_gpucheck.hostlist import fold
-from slurm_gpucheck.results import Action, Finding, Measurement, Status
+from slurm_gpucheck.model.results import Action, Finding, Measurement, Status
 from slurm_gpucheck.scan.session import Session
+from slurm_gpucheck.system.hostlist import fold
 
 S = TypeVar("S", bound=Section)
 Figures = Mapping[str, Sequence[Measurement]]  # by node

@@ -3,17 +3,17 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from slurm_gpucheck.baseline import site
+from slurm_gpucheck.baseline.model import Sample, medians
 from slurm_gpucheck.config.deep import DeepSettings
 from slurm_gpucheck.deep import suite
-from slurm_gpucheck.deep.baseline import site
-from slurm_gpucheck.deep.baseline.model import Sample, medians
 from slurm_gpucheck.deep.fabric.survey import Survey
-from slurm_gpucheck.errors import GpucheckError
-from slurm_gpucheck.results import Finding, Measurement, Report, Status, worst
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.model.results import Finding, Measurement, Report, Status, worst
+from slurm_gpucheck.remote.steps import Cancelled
 from slurm_gpucheck.scan import ingest, links, nccl, rails, storage, straggler, train
 from slurm_gpucheck.scan.request import Request
 from slurm_gpucheck.scan.session import Session, Setting
-from slurm_gpucheck.slurm.steps import Cancelled
 
 # In running order: a wrong address explains a slow link, and a slow link a slow collective.
 ACROSS_NODES: dict[str, Callable[[Session], None]] = {

@@ -9,15 +9,16 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from slurm_gpucheck import __version__, hostlist
-from slurm_gpucheck.deep.baseline import file as baseline_file
-from slurm_gpucheck.deep.baseline.model import Baseline, Sample, figures_of, of_good_nodes
-from slurm_gpucheck.errors import GpucheckError
-from slurm_gpucheck.files import MIB, read_text, write_atomically
-from slurm_gpucheck.results import SCHEMA, Measurement
+from slurm_gpucheck import __version__
+from slurm_gpucheck.baseline import file as baseline_file
+from slurm_gpucheck.baseline.model import Baseline, Sample, figures_of, of_good_nodes
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.model.results import SCHEMA, Measurement
 from slurm_gpucheck.scan import scaling
 from slurm_gpucheck.scan.engine import Outcome
 from slurm_gpucheck.scan.request import Request, check_names, overridden
+from slurm_gpucheck.system import hostlist
+from slurm_gpucheck.system.files import MIB, read_text, write_atomically
 
 DEFAULT_PARENT = "gpucheck-results"
 PARAMETERS, RESULTS = "parameters.json", "results.json"

@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from slurm_gpucheck.config.storage import IngestSettings, StorageSettings
-from slurm_gpucheck.results import Measurement, Status
+from slurm_gpucheck.model.results import Measurement, Status
+from slurm_gpucheck.remote.steps import Answer
 from slurm_gpucheck.scan import clients, torch_jobs
 from slurm_gpucheck.scan.session import Session
-from slurm_gpucheck.slurm.steps import Answer
 
 CHECK = "ingest"
 _SECONDS_AN_IMAGE = 0.1  # to write one

@@ -6,15 +6,15 @@ from statistics import median
 from typing import Any
 
 from slurm_gpucheck.deep.fabric.addresses import Nic
-from slurm_gpucheck.deep.fabric.meeting import ARRIVAL_SECONDS
+from slurm_gpucheck.deep.fabric.rendezvous import ARRIVAL_SECONDS
 from slurm_gpucheck.deep.fabric.survey import Survey
 from slurm_gpucheck.deep.fabric.throughput import SLACK_SECONDS
-from slurm_gpucheck.deep.tools import iperf3, neper, perftest
-from slurm_gpucheck.deep.tools.common import Judged
-from slurm_gpucheck.results import Action, Finding, Measurement, Status
+from slurm_gpucheck.model.results import Action, Finding, Measurement, Status
 from slurm_gpucheck.scan import pairs
 from slurm_gpucheck.scan.planner import Pair, Trial
 from slurm_gpucheck.scan.session import Session
+from slurm_gpucheck.tools import iperf3, neper, perftest
+from slurm_gpucheck.tools.common import Judged
 
 Lanes = Mapping[str, Mapping[str, Any]]  # by node, then by name
 

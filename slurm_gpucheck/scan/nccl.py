@@ -6,15 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 from statistics import median
 from typing import NamedTuple
 
-from slurm_gpucheck.deep.baseline import site
+from slurm_gpucheck.baseline import site
 from slurm_gpucheck.deep.fabric.ranks import NCCL_LOGGING
-from slurm_gpucheck.deep.tools import nccl_tests
-from slurm_gpucheck.hostlist import fold
-from slurm_gpucheck.results import Action, Finding, Measurement, Status
+from slurm_gpucheck.model.results import Action, Finding, Measurement, Status
+from slurm_gpucheck.remote.steps import MAX_STEPS, Answer
 from slurm_gpucheck.scan import pairs, torch_jobs
 from slurm_gpucheck.scan.planner import Trial
 from slurm_gpucheck.scan.session import Session
-from slurm_gpucheck.slurm.steps import MAX_STEPS, Answer
+from slurm_gpucheck.system.hostlist import fold
+from slurm_gpucheck.tools import nccl_tests
 
 _CPU_MIB = 8
 _INSIDE = "inside the node"

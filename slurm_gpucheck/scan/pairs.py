@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from slurm_gpucheck.deep.baseline import site
-from slurm_gpucheck.hostlist import fold
-from slurm_gpucheck.results import Action, Finding, Measurement, Status
+from slurm_gpucheck.baseline import site
+from slurm_gpucheck.model.results import Action, Finding, Measurement, Status
+from slurm_gpucheck.remote.steps import Answer
 from slurm_gpucheck.scan import planner
 from slurm_gpucheck.scan.planner import UPLINK, Assessment, Field, Trial
 from slurm_gpucheck.scan.session import Session
-from slurm_gpucheck.slurm.steps import Answer
+from slurm_gpucheck.system.hostlist import fold
 
 _SLOW_PERCENT_ON_CPUS = 70.0
 _SHOWN = 5  # slow paths, each of which gets a line

@@ -12,7 +12,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from slurm_gpucheck.hostlist import expand, fold
+from slurm_gpucheck.system.hostlist import expand, fold
 
 _MOST_ROWS = 32  # more could not each have a label
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from slurm_gpucheck.deep.fabric.addresses import Nic
-from slurm_gpucheck.results import Action, Finding, Status
+from slurm_gpucheck.model.results import Action, Finding, Status
 
 T = TypeVar("T")
 _FIRST_TABLE = 101

@@ -6,14 +6,14 @@ from collections.abc import Mapping
 from typing import Any
 
 from slurm_gpucheck.deep.fabric.addresses import Nic
-from slurm_gpucheck.deep.fabric.meeting import ARRIVAL_SECONDS
+from slurm_gpucheck.deep.fabric.rendezvous import ARRIVAL_SECONDS
 from slurm_gpucheck.deep.fabric.survey import Survey
-from slurm_gpucheck.hostlist import fold
-from slurm_gpucheck.results import Action, Finding, Status
+from slurm_gpucheck.model.results import Action, Finding, Status
 from slurm_gpucheck.scan import pairs, rail_audit
 from slurm_gpucheck.scan.links import links_of, own_nics, report_missing
 from slurm_gpucheck.scan.planner import Trial
 from slurm_gpucheck.scan.session import Session
+from slurm_gpucheck.system.hostlist import fold
 
 
 def run(session: Session) -> None:

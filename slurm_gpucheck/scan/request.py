@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, TypeVar
 from slurm_gpucheck.config import Config, section_class
 from slurm_gpucheck.config.general import DEEP_CHECKS
 from slurm_gpucheck.config.schema import Section, entries
-from slurm_gpucheck.errors import GpucheckError
-from slurm_gpucheck.text import suggestion
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.model.text import suggestion
 
 S = TypeVar("S", bound=Section)
 ALIASES = {"gpu": ("memory", "compute", "bandwidth", "dcgm"), "neper": ("net",), "tinymax": ("train",)}

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from statistics import median
 from typing import NamedTuple
 
-from slurm_gpucheck.deep.baseline.model import is_speed, lower_is_better
-from slurm_gpucheck.results import Measurement
+from slurm_gpucheck.baseline.model import is_speed, lower_is_better
+from slurm_gpucheck.model.results import Measurement
 
 
 class Point(NamedTuple):

@@ -7,16 +7,16 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from slurm_gpucheck.baseline.model import Sample
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.scan import ScanSettings
 from slurm_gpucheck.deep import operations
-from slurm_gpucheck.deep.baseline.model import Sample
-from slurm_gpucheck.deep.fabric.meeting import PORTS_PER_PARTY, Party
+from slurm_gpucheck.deep.fabric.rendezvous import PORTS_PER_PARTY, Party
 from slurm_gpucheck.deep.fabric.survey import Survey
-from slurm_gpucheck.errors import GpucheckError
-from slurm_gpucheck.results import Action, Finding, Measurement, Report, Status
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.model.results import Action, Finding, Measurement, Report, Status
+from slurm_gpucheck.remote.steps import Answer, Task
 from slurm_gpucheck.scan.request import Request
-from slurm_gpucheck.slurm.steps import Answer, Task
 
 _PORTS = 2000
 

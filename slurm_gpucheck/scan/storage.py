@@ -7,13 +7,13 @@ from typing import Any
 
 from slurm_gpucheck.config.storage import StorageSettings
 from slurm_gpucheck.deep.storage import workloads, workspace
-from slurm_gpucheck.deep.tools import fio, mdtest
-from slurm_gpucheck.deep.tools.common import json_in
-from slurm_gpucheck.errors import GpucheckError
-from slurm_gpucheck.results import Measurement, Status
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.model.results import Measurement, Status
+from slurm_gpucheck.remote.steps import Answer
 from slurm_gpucheck.scan import clients
 from slurm_gpucheck.scan.session import Session
-from slurm_gpucheck.slurm.steps import Answer
+from slurm_gpucheck.tools import fio, mdtest
+from slurm_gpucheck.tools.common import json_in
 
 CHECK = "storage"
 _TESTS = 10

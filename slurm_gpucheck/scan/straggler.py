@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from statistics import median
 
-from slurm_gpucheck.results import Action, Finding, Measurement, Status
+from slurm_gpucheck.model.results import Action, Finding, Measurement, Status
 from slurm_gpucheck.scan import delays, pairs, torch_jobs
 from slurm_gpucheck.scan.session import Session
 

@@ -5,9 +5,9 @@ from typing import Any
 
 from slurm_gpucheck.deep.fabric.rank import INSTALL_TORCH
 from slurm_gpucheck.deep.fabric.survey import Survey
-from slurm_gpucheck.results import Status
+from slurm_gpucheck.model.results import Status
+from slurm_gpucheck.remote.steps import Answer
 from slurm_gpucheck.scan.session import Session
-from slurm_gpucheck.slurm.steps import Answer
 
 ON_CPUS = " (over Gloo on CPUs: no GPU was tested)"
 _SLACK_SECONDS = 15.0

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from statistics import mean
 from typing import Any
 
-from slurm_gpucheck.deep.baseline import site
-from slurm_gpucheck.hostlist import fold
-from slurm_gpucheck.results import Action, Finding, Measurement, Status
+from slurm_gpucheck.baseline import site
+from slurm_gpucheck.model.results import Action, Finding, Measurement, Status
+from slurm_gpucheck.remote.steps import Answer
 from slurm_gpucheck.scan import pairs, torch_jobs
 from slurm_gpucheck.scan.planner import Trial
 from slurm_gpucheck.scan.session import Session
-from slurm_gpucheck.slurm.steps import Answer
+from slurm_gpucheck.system.hostlist import fold
 
 _LOSS_MUST_FALL_TO = 0.5  # of the first; healthy runs end far below
 _SECONDS_A_STEP = 1.0

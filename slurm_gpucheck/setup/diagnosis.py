@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from slurm_gpucheck.results import Action, Finding, Status
+from slurm_gpucheck.model.results import Action, Finding, Status
 
 
 class Diagnosis(NamedTuple):

@@ -11,11 +11,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from slurm_gpucheck.config import config_path
-from slurm_gpucheck.locations import DEFAULT_CONFIG
 from slurm_gpucheck.setup.diagnosis import Diagnosis, fault, good, warning
 from slurm_gpucheck.setup.install import HOOK_PATH
 from slurm_gpucheck.setup.layout import HOOKS, program
 from slurm_gpucheck.setup.slurm_conf import SiteSettings, hook_line
+from slurm_gpucheck.system.locations import DEFAULT_CONFIG
 
 REINSTALL = "gpucheck install  # with the same --prefix as before"
 _HEAD = 1 << 16

@@ -10,11 +10,11 @@ from collections.abc import Iterator
 
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.sweeper import SweeperSettings
-from slurm_gpucheck.locations import rooted, state_dir
-from slurm_gpucheck.probes.snapshot import Snapshot
-from slurm_gpucheck.results import Status
+from slurm_gpucheck.model.results import Status
+from slurm_gpucheck.model.snapshot import Snapshot
 from slurm_gpucheck.setup.diagnosis import Diagnosis, fault, good, warning
 from slurm_gpucheck.setup.doctor_hooks import REINSTALL
+from slurm_gpucheck.system.locations import rooted, state_dir
 
 # Module -> the deep checks that need it, and its package. {cuda} is the driver's major CUDA version.
 EXTRAS = {
@@ -90,7 +90,7 @@ def _nvml(node: Snapshot) -> Diagnosis:
 
 
 def _bytecode() -> Diagnosis:
-    for name in ("pynvml", "slurm_gpucheck.results"):
+    for name in ("pynvml", "slurm_gpucheck.model.results"):
         spec = importlib.util.find_spec(name)
         if spec and spec.cached and not os.path.exists(spec.cached):
             return warning("bytecode", f"{spec.origin} is compiled again in every hook", REINSTALL)

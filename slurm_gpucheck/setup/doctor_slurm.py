@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.general import SlurmSettings
 from slurm_gpucheck.config.jobs import JobSettings
-from slurm_gpucheck.errors import SlurmError
-from slurm_gpucheck.locations import node_name
-from slurm_gpucheck.results import Status
+from slurm_gpucheck.model.errors import SlurmError
+from slurm_gpucheck.model.results import Status
 from slurm_gpucheck.setup.diagnosis import Diagnosis, fault, good, warning
 from slurm_gpucheck.setup.doctor_hooks import REINSTALL, diagnose_hooks
 from slurm_gpucheck.setup.slurm_conf import SiteSettings, is_configured
 from slurm_gpucheck.slurm.commands import CommandSlurm
 from slurm_gpucheck.slurm.runner import Runner
+from slurm_gpucheck.system.locations import node_name
 
 OLDEST_RELEASE = (22, 5)
 HOOK_SECONDS = 30  # the scripts end the hook program after 28

@@ -13,9 +13,7 @@ from typing import NamedTuple
 import click
 from click import shell_completion
 
-from slurm_gpucheck.errors import GpucheckError
-from slurm_gpucheck.files import write_atomically
-from slurm_gpucheck.locations import DEFAULT_STATE_DIR
+from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.setup.layout import (
     DEFAULT_COMMAND,
     DEFAULT_ETC,
@@ -26,6 +24,8 @@ from slurm_gpucheck.setup.layout import (
     program,
     shipped,
 )
+from slurm_gpucheck.system.files import write_atomically
+from slurm_gpucheck.system.locations import DEFAULT_STATE_DIR
 
 HOOK_PATH = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"  # as the shipped scripts spell it
 HOOK_LIBRARIES = ("pynvml", "tomli")  # compiling these at each start would triple a prolog's time

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import slurm_gpucheck
-from slurm_gpucheck.locations import DEFAULT_CONFIG, DEFAULT_STATE_DIR
+from slurm_gpucheck.system.locations import DEFAULT_CONFIG, DEFAULT_STATE_DIR
 
 PACKAGE = Path(slurm_gpucheck.__file__).parent
 # The shipped files spell these paths, and installing rewrites them.

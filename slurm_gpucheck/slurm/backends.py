@@ -6,7 +6,7 @@ from collections.abc import Callable
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.general import SlurmSettings
 from slurm_gpucheck.config.sweeper import SweeperSettings
-from slurm_gpucheck.errors import SlurmError
+from slurm_gpucheck.model.errors import SlurmError
 from slurm_gpucheck.slurm.commands import CommandSlurm
 from slurm_gpucheck.slurm.library import LibrarySlurm
 from slurm_gpucheck.slurm.runner import Runner

@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 
-from slurm_gpucheck.errors import SlurmError
+from slurm_gpucheck.model.errors import SlurmError
 from slurm_gpucheck.slurm.model import Job, Node, Reservation
 from slurm_gpucheck.slurm.runner import Runner
 
@@ -165,7 +165,7 @@ class CommandSlurm:
 def _listed(names: Sequence[str]) -> str:
     if len(names) < 100:  # spares hooks the import; only a long list could pass the limit of an argument
         return ",".join(names)
-    from slurm_gpucheck.hostlist import fold
+    from slurm_gpucheck.system.hostlist import fold
 
     return fold(names)
 
@@ -173,7 +173,7 @@ def _listed(names: Sequence[str]) -> str:
 def _expanded(hosts: str) -> Sequence[str]:
     if "[" not in hosts:  # spares hooks the import
         return hosts.split(",") if hosts else ()
-    from slurm_gpucheck.hostlist import expand
+    from slurm_gpucheck.system.hostlist import expand
 
     return expand(hosts)
 

@@ -6,8 +6,8 @@ import subprocess
 import time
 
 from slurm_gpucheck.config.general import SlurmSettings
-from slurm_gpucheck.errors import SlurmError
-from slurm_gpucheck.text import one_line
+from slurm_gpucheck.model.errors import SlurmError
+from slurm_gpucheck.model.text import one_line
 
 _USUAL_FOLDERS = (
     "/usr/bin:/usr/local/bin:/opt/slurm/bin:/usr/local/slurm/bin:/cm/shared/apps/slurm/current/bin"

@@ -4,7 +4,7 @@ import threading
 from collections.abc import Mapping, Sequence
 
 from slurm_gpucheck.history.model import Event, Kind, Record
-from slurm_gpucheck.results import Action, Report
+from slurm_gpucheck.model.results import Action, Report
 from slurm_gpucheck.sweeper import evidence, fence, policy, reasons
 from slurm_gpucheck.sweeper.context import Context, log
 from slurm_gpucheck.sweeper.policy import Step

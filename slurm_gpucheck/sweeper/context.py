@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.breaker import BreakerSettings
 from slurm_gpucheck.config.sweeper import SweeperSettings
+from slurm_gpucheck.drain.overrides import Overrides
 from slurm_gpucheck.history.model import Kind
 from slurm_gpucheck.history.store import History
 from slurm_gpucheck.monitoring.monitor import Monitor
+from slurm_gpucheck.remote.steps import Steps
 from slurm_gpucheck.slurm.commands import CommandSlurm
 from slurm_gpucheck.slurm.model import Reservation
-from slurm_gpucheck.slurm.overrides import Overrides
-from slurm_gpucheck.slurm.steps import Steps
 from slurm_gpucheck.sweeper.policy import Situation, Step
 
 log = logging.getLogger("gpucheck")

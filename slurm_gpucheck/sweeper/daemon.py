@@ -14,14 +14,14 @@ from contextlib import suppress
 
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.general import SlurmSettings
-from slurm_gpucheck.errors import GpucheckError
 from slurm_gpucheck.history.store import History
-from slurm_gpucheck.locations import state_dir
+from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.monitoring.monitor import Monitor
 from slurm_gpucheck.slurm import backends
 from slurm_gpucheck.sweeper import policy
 from slurm_gpucheck.sweeper.context import Context, log
 from slurm_gpucheck.sweeper.sweeper import Sweeper
+from slurm_gpucheck.system.locations import state_dir
 
 _THREADS = 256
 _STOP_SECONDS = 60.0

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from slurm_gpucheck.gate.engine import report_of
 from slurm_gpucheck.history.model import Event, Evidence
+from slurm_gpucheck.model.results import Finding, Status
+from slurm_gpucheck.node.fast_checks import report_of
 from slurm_gpucheck.probes import saved
-from slurm_gpucheck.results import Finding, Status
-from slurm_gpucheck.slurm.steps import Steps
+from slurm_gpucheck.remote.steps import Steps
 from slurm_gpucheck.sweeper.context import Context
 
 SECONDS = 90.0

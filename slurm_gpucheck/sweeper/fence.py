@@ -10,17 +10,17 @@ import threading
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 
-from slurm_gpucheck.errors import GpucheckError
 from slurm_gpucheck.history.model import Record
-from slurm_gpucheck.hostlist import fold
-from slurm_gpucheck.results import Reason
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.model.results import Reason
+from slurm_gpucheck.remote.steps import Cancelled
 from slurm_gpucheck.scan.allocation import common_partitions, gpu_request
 from slurm_gpucheck.slurm.model import Node, fence_name
-from slurm_gpucheck.slurm.steps import Cancelled
 from slurm_gpucheck.sweeper import policy, reasons
 from slurm_gpucheck.sweeper.context import Context
 from slurm_gpucheck.sweeper.planning import Batch
 from slurm_gpucheck.sweeper.policy import Step
+from slurm_gpucheck.system.hostlist import fold
 
 _POLL_SECONDS = 0.1
 _END_SECONDS = 15.0

@@ -2,7 +2,7 @@
 
 from slurm_gpucheck.history.model import Kind
 from slurm_gpucheck.history.reader import HistoryReader
-from slurm_gpucheck.results import Report
+from slurm_gpucheck.model.results import Report
 from slurm_gpucheck.sweeper.policy import Situation
 
 

@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from slurm_gpucheck.history.model import Record
-from slurm_gpucheck.hostlist import expand
-from slurm_gpucheck.results import Action
+from slurm_gpucheck.model.results import Action
 from slurm_gpucheck.slurm.model import Job, Node, Reservation
 from slurm_gpucheck.sweeper import policy, reasons
 from slurm_gpucheck.sweeper.policy import Situation
+from slurm_gpucheck.system.hostlist import expand
 
 NEED_PARTNERS = ("rails", "net", "rdma", "nccl", "straggler")
 FOR_A_PERSON = "a person sees to it, then `gpucheck release`"

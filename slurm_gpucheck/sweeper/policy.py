@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from slurm_gpucheck.config.general import DEEP_CHECKS
 from slurm_gpucheck.config.sweeper import SweeperSettings
-from slurm_gpucheck.gate import proof
+from slurm_gpucheck.drain.overrides import Overrides
 from slurm_gpucheck.history.model import Event, Kind, Record
-from slurm_gpucheck.results import Action, Finding, Reason, Report, Status
+from slurm_gpucheck.model.results import Action, Finding, Reason, Report, Status
+from slurm_gpucheck.node import boot_proof
 from slurm_gpucheck.slurm.model import Node
-from slurm_gpucheck.slurm.overrides import Overrides
 from slurm_gpucheck.sweeper import reasons
 from slurm_gpucheck.sweeper.reasons import BurnIn
 
@@ -155,7 +155,7 @@ def conclude(record: Record, report: Report, fast_passed: bool, offences: int, a
             record._replace(reason=str(burn_in._replace(passed=burn_in.passed + 1)), due=0, attempts=0),
             write=True,
         )
-    offence = reason.action is not None and not record.storm and reason.check != proof.CHECK
+    offence = reason.action is not None and not record.storm and reason.check != boot_proof.CHECK
     if offence and 0 < settings.repeat_limit <= offences + 1:
         return _held(
             record, at, f"passes, but was drained {offences + 1} times in {settings.repeat_days:g} days"

@@ -4,7 +4,7 @@ import re
 import time
 from typing import NamedTuple
 
-from slurm_gpucheck.results import LONG_OUT, MAX_REASON_TEXT, Reason
+from slurm_gpucheck.model.results import LONG_OUT, MAX_REASON_TEXT, Reason
 from slurm_gpucheck.slurm.model import Node
 
 TESTING, HELD, RELEASED, BURN_IN = "testing", "held", "released", "burn-in"

@@ -8,19 +8,19 @@ from typing import Any, NamedTuple
 
 from slurm_gpucheck.config.breaker import BreakerSettings
 from slurm_gpucheck.config.general import DEEP_CHECKS
-from slurm_gpucheck.errors import GpucheckError
-from slurm_gpucheck.gate.storms import shareable_checks, storms
+from slurm_gpucheck.drain.breaker import shareable_checks, storms
 from slurm_gpucheck.history.model import Event, Kind, Record
-from slurm_gpucheck.hostlist import expand
-from slurm_gpucheck.results import Action
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.model.results import Action
+from slurm_gpucheck.remote.steps import Cancelled
 from slurm_gpucheck.scan.allocation import switches_by_node
 from slurm_gpucheck.slurm.model import Node, Reservation
-from slurm_gpucheck.slurm.steps import Cancelled
 from slurm_gpucheck.sweeper import chores, planning, policy, reasons
 from slurm_gpucheck.sweeper.context import Context, log
 from slurm_gpucheck.sweeper.planning import Batch
 from slurm_gpucheck.sweeper.policy import Situation
-from slurm_gpucheck.sweeper.sitting import TESTED, Sitting
+from slurm_gpucheck.sweeper.test_run import TESTED, Sitting
+from slurm_gpucheck.system.hostlist import expand
 
 _EVIDENCE_RETRY_SECONDS = 300.0
 _RECOVERY_RETRY_SECONDS = 5.0

@@ -1,11 +1,11 @@
 import pytest
 
+from slurm_gpucheck.baseline import file, site
+from slurm_gpucheck.baseline.compare import compare
+from slurm_gpucheck.baseline.model import Sample
 from slurm_gpucheck.config import Config
-from slurm_gpucheck.deep.baseline import file, site
-from slurm_gpucheck.deep.baseline.compare import compare
-from slurm_gpucheck.deep.baseline.model import Sample
-from slurm_gpucheck.errors import GpucheckError
-from slurm_gpucheck.results import Measurement
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.model.results import Measurement
 
 BOBBER = """systems:
   1: &one

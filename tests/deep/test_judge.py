@@ -13,7 +13,7 @@ from slurm_gpucheck.config.profiles import Profile
 from slurm_gpucheck.deep.gpu import measure
 from slurm_gpucheck.deep.gpu.judge import judge
 from slurm_gpucheck.deep.suite import GPU_CHECKS
-from slurm_gpucheck.probes.snapshot import Gpu
+from slurm_gpucheck.model.snapshot import Gpu
 
 RIGHT = {"wrong": 0, "examples": []}
 HEALTHY = [f"healthy {number}" for number in range(1, 6)]

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from slurm_gpucheck.cli.parse import TOOLS
-from slurm_gpucheck.results import Report
+from slurm_gpucheck.model.results import Report
 from tests.support import tool_output
 
 # Read off each file by eye: its status, and its first figure.
@@ -39,7 +39,7 @@ GOOD = {
 
 
 def judged(tool, text):
-    adapter = importlib.import_module(f"slurm_gpucheck.deep.tools.{tool.replace('-', '_')}")
+    adapter = importlib.import_module(f"slurm_gpucheck.tools.{tool.replace('-', '_')}")
     return Report("", *map(tuple, adapter.judge(text)), deep=True)
 
 

@@ -11,10 +11,10 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from slurm_gpucheck.config import Config
-from slurm_gpucheck.gate.textfile import write_textfile
+from slurm_gpucheck.hook.textfile import write_textfile
+from slurm_gpucheck.model.results import Action, Finding, Report, Status
 from slurm_gpucheck.monitoring.metrics import Metrics
 from slurm_gpucheck.monitoring.monitor import Monitor
-from slurm_gpucheck.results import Action, Finding, Report, Status
 from slurm_gpucheck.slurm.model import Node
 from tests.review.hostile import HOSTILE, assert_plain
 
@@ -94,7 +94,7 @@ def test_a_hooks_file_is_readable_under_a_strict_umask(state_dir):
 
 
 def test_the_hooks_writer_imports_no_prometheus():
-    code = "import sys, slurm_gpucheck.gate.textfile; sys.exit('prometheus_client' in sys.modules)"
+    code = "import sys, slurm_gpucheck.hook.textfile; sys.exit('prometheus_client' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 

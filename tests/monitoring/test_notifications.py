@@ -7,7 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from slurm_gpucheck.config import Config
-from slurm_gpucheck.errors import ConfigError
+from slurm_gpucheck.model.errors import ConfigError
 from slurm_gpucheck.monitoring import notifier
 from slurm_gpucheck.monitoring.monitor import Monitor
 from tests.review.hostile import HOSTILE, assert_plain

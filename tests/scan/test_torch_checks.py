@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from slurm_gpucheck.results import Status
+from slurm_gpucheck.model.results import Status
 from slurm_gpucheck.scan import delays, train
 
 CHECKS = ("nccl", "straggler", "train")

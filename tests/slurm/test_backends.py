@@ -10,7 +10,7 @@ pytestmark = pytest.mark.slurm
 CALL = """
 import json, sys
 from slurm_gpucheck.config.general import SlurmSettings
-from slurm_gpucheck.errors import SlurmError
+from slurm_gpucheck.model.errors import SlurmError
 from slurm_gpucheck.slurm import commands, library, runner
 kind, method, arguments = json.loads(sys.argv[1])
 slurm = {"commands": commands.CommandSlurm, "pyslurm": library.LibrarySlurm}[kind]

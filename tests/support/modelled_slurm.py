@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from types import SimpleNamespace
 
+from slurm_gpucheck.model.results import Action, Finding, Reason, Report, Status
+from slurm_gpucheck.model.snapshot import Snapshot
 from slurm_gpucheck.probes import saved
-from slurm_gpucheck.probes.snapshot import Snapshot
-from slurm_gpucheck.results import Action, Finding, Reason, Report, Status
+from slurm_gpucheck.remote.steps import Answer, Cancelled
 from slurm_gpucheck.slurm.model import Job, Node, Reservation
-from slurm_gpucheck.slurm.steps import Answer, Cancelled
 
 SHARED = "nic-state"  # the one fault here that can make a storm
 

@@ -22,7 +22,7 @@ if program == "mdtest":
 elif program == "all_reduce_perf" and "SLURM_PROCID" not in os.environ:
     print(tool_output.nccl_tests([node] * int(option("-g"))))
 elif program == "all_reduce_perf" and os.environ["SLURM_PROCID"] == "0":
-    from slurm_gpucheck.hostlist import expand
+    from slurm_gpucheck.system.hostlist import expand
 
     nodes = expand(os.environ["SLURM_STEP_NODELIST"])
     ranks = nodes * (int(os.environ["SLURM_STEP_NUM_TASKS"]) // len(nodes))

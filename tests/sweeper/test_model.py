@@ -13,12 +13,12 @@ import pytest
 
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.sweeper import SweeperSettings
-from slurm_gpucheck.errors import GpucheckError, SlurmError
+from slurm_gpucheck.drain.overrides import Override
 from slurm_gpucheck.history.schema import TABLES
 from slurm_gpucheck.history.store import History
-from slurm_gpucheck.results import Action, Reason, Report
-from slurm_gpucheck.slurm.overrides import Override
-from slurm_gpucheck.sweeper import fence, policy, reasons, sitting, sweeper
+from slurm_gpucheck.model.errors import GpucheckError, SlurmError
+from slurm_gpucheck.model.results import Action, Reason, Report
+from slurm_gpucheck.sweeper import fence, policy, reasons, sweeper
 from slurm_gpucheck.sweeper.context import Context
 from tests.support.modelled_slurm import SHARED, Fault, ModelledSlurm, ModelledSteps
 
@@ -167,7 +167,7 @@ def quick(monkeypatch):
     """Logs and host lists would take most of the time."""
     monkeypatch.setattr(logging.getLogger("gpucheck"), "disabled", True)
     monkeypatch.setattr(sweeper, "expand", lambda names: names.split(","))
-    for module in (fence, sitting):
+    for module in (fence, test_run):
         monkeypatch.setattr(module, "fold", ",".join)
 
 

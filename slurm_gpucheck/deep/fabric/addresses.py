@@ -10,9 +10,8 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import Any, NamedTuple
 
-from slurm_gpucheck.deep import process
-from slurm_gpucheck.errors import GpucheckError
-from slurm_gpucheck.probes import sysfs
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.system import process, sysfs
 
 SYSCTLS = ("arp_ignore", "arp_filter", "arp_announce", "rp_filter")
 _NO_FABRIC = "docker* br-* virbr* cni* cali* flannel* podman* tun* tap* wg* tailscale* usb* enx*".split()

@@ -10,7 +10,7 @@ from typing import Any
 
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.deep.fabric.addresses import Nic
-from slurm_gpucheck.deep.fabric.meeting import Party
+from slurm_gpucheck.deep.fabric.rendezvous import Party
 
 _IP_PKTINFO, _IP_MTU_DISCOVER, _DONT_FRAGMENT = 8, 10, 2
 _PKTINFO = struct.Struct("i4s4s")

@@ -9,8 +9,8 @@ from datetime import timedelta
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from slurm_gpucheck.deep.fabric.ranks import RESULT_MARK
-from slurm_gpucheck.errors import GpucheckError
-from slurm_gpucheck.text import one_line
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.model.text import one_line
 
 if TYPE_CHECKING:
     import torch

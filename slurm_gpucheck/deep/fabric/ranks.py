@@ -7,11 +7,11 @@ from contextlib import ExitStack
 from typing import Any
 
 from slurm_gpucheck.config import Config
-from slurm_gpucheck.deep import process
-from slurm_gpucheck.deep.fabric.meeting import Party
-from slurm_gpucheck.deep.tools.nccl_tests import SOCKETS
-from slurm_gpucheck.errors import GpucheckError
-from slurm_gpucheck.locations import node_name
+from slurm_gpucheck.deep.fabric.rendezvous import Party
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.system import process
+from slurm_gpucheck.system.locations import node_name
+from slurm_gpucheck.tools.nccl_tests import SOCKETS
 
 RESULT_MARK = "gpucheck-result "
 NCCL_LOGGING = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,NET"}

@@ -10,12 +10,13 @@ from slurm_gpucheck.config.profiles import Floors, Profile
 from slurm_gpucheck.deep import suite
 from slurm_gpucheck.deep.fabric import addresses
 from slurm_gpucheck.deep.fabric.addresses import Nic
-from slurm_gpucheck.errors import GpucheckError
-from slurm_gpucheck.gate import engine
-from slurm_gpucheck.locations import rooted
-from slurm_gpucheck.probes import ports, sysfs
-from slurm_gpucheck.probes.snapshot import Gpu, Port, Snapshot
-from slurm_gpucheck.results import Status
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.model.results import Status
+from slurm_gpucheck.model.snapshot import Gpu, Port, Snapshot
+from slurm_gpucheck.node import fast_checks
+from slurm_gpucheck.probes import ports
+from slurm_gpucheck.system import sysfs
+from slurm_gpucheck.system.locations import rooted
 
 _PROGRAMS = ("tcp_stream", "tcp_rr", "iperf3", "ib_write_bw", "fio", "mdtest")
 
@@ -63,7 +64,7 @@ class Survey(NamedTuple):
 
 
 def survey(config: Config, interfaces: list[str], nccl_tests: str, whole_node: bool) -> dict[str, Any]:
-    node, profile = engine.read_node(config), engine.current_profile(config)
+    node, profile = fast_checks.read_node(config), fast_checks.current_profile(config)
     gpus, refusals = suite.usable_gpus(config, node, suite.Request((), whole_node=whole_node))
     gpu_problem = next((f.message for f in refusals if f.status is Status.UNKNOWN), "")
     globs, nics, nic_problem = interfaces or list(profile.interfaces), [], ""

@@ -9,11 +9,11 @@ from statistics import median
 from typing import Any
 
 from slurm_gpucheck.config import Config
-from slurm_gpucheck.deep import process
 from slurm_gpucheck.deep.fabric.addresses import Nic
-from slurm_gpucheck.deep.fabric.meeting import Absent, Meeting, Party
+from slurm_gpucheck.deep.fabric.rendezvous import Absent, Meeting, Party
 from slurm_gpucheck.deep.fabric.survey import Rail
-from slurm_gpucheck.errors import GpucheckError
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.system import process
 
 SLACK_SECONDS = 12.0  # on top of a test's own time
 _LISTEN = "0A"

@@ -9,8 +9,8 @@ from typing import Any
 from cupy.cuda import runtime
 
 from slurm_gpucheck.deep.gpu.device import RANDOM, READ, WRITE, Buffer, Device
-from slurm_gpucheck.locations import rooted
-from slurm_gpucheck.probes import sysfs
+from slurm_gpucheck.system import sysfs
+from slurm_gpucheck.system.locations import rooted
 
 _ROUNDS = 5
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
-from slurm_gpucheck.errors import GpucheckError
-from slurm_gpucheck.text import suggestion
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.model.text import suggestion
 
 SLOWDOWN = 4
 # Fault -> the checks that it shows in.

@@ -8,7 +8,7 @@ from slurm_gpucheck.deep.gpu import judge_compute, judge_copies
 from slurm_gpucheck.deep.gpu.judge_compute import Results
 from slurm_gpucheck.deep.gpu.measure import Measured, Tested
 from slurm_gpucheck.deep.gpu.speed import Verdicts, Yardstick
-from slurm_gpucheck.results import Action, Finding, Measurement, Status
+from slurm_gpucheck.model.results import Action, Finding, Measurement, Status
 
 _LAST_TEST = {"memory": "memory", "compute": "compute", "bandwidth": "host"}
 # CUDA's errors that a correct kernel gets only from the hardware: ECC, NVLink, and faults while it ran.

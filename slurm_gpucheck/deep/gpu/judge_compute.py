@@ -7,8 +7,8 @@ from typing import Any
 
 from slurm_gpucheck.checks.registry import fail, unknown, warn
 from slurm_gpucheck.deep.gpu.speed import Verdicts, Yardstick
-from slurm_gpucheck.probes.snapshot import Gpu
-from slurm_gpucheck.results import Action, Finding, Measurement
+from slurm_gpucheck.model.results import Action, Finding, Measurement
+from slurm_gpucheck.model.snapshot import Gpu
 
 Results = Sequence[tuple[Gpu, dict[str, Any]]]
 _HARDWARE_SLOWDOWNS = {0x80: "power brake", 0x40: "thermal slowdown", 0x8: "hardware slowdown"}

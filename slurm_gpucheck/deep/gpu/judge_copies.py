@@ -8,8 +8,8 @@ from typing import Any
 from slurm_gpucheck.checks.registry import fail, unknown, warn
 from slurm_gpucheck.deep.gpu.judge_compute import Results
 from slurm_gpucheck.deep.gpu.speed import Verdicts, Yardstick
-from slurm_gpucheck.probes.snapshot import Gpu
-from slurm_gpucheck.results import Action, Measurement
+from slurm_gpucheck.model.results import Action, Measurement
+from slurm_gpucheck.model.snapshot import Gpu
 
 _LEAST_COVERAGE = 0.95
 _SLOW_PAIR = 0.4  # one link beside two is half the speed by design

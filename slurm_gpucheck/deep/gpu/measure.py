@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from slurm_gpucheck.config.deep import DeepSettings
 from slurm_gpucheck.deep.gpu import pool
 from slurm_gpucheck.deep.gpu.pool import Mishap, Worker
-from slurm_gpucheck.probes.snapshot import Gpu
+from slurm_gpucheck.model.snapshot import Gpu
 
 _MEMORY_SHARE = 0.25  # of a soak that has both memory and compute
 

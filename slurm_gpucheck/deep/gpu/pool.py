@@ -10,9 +10,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
-from slurm_gpucheck.deep import process
-from slurm_gpucheck.probes.snapshot import Gpu
-from slurm_gpucheck.text import one_line
+from slurm_gpucheck.model.snapshot import Gpu
+from slurm_gpucheck.model.text import one_line
+from slurm_gpucheck.system import process
 
 
 class Mishap(NamedTuple):

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from slurm_gpucheck.checks.registry import fail
 from slurm_gpucheck.config.profiles import Floors
 from slurm_gpucheck.config.toml import shipped_table
-from slurm_gpucheck.probes.snapshot import Gpu
-from slurm_gpucheck.results import Action, Finding, Measurement
+from slurm_gpucheck.model.results import Action, Finding, Measurement
+from slurm_gpucheck.model.snapshot import Gpu
 
 Verdicts = Iterator[Finding | Measurement]
 

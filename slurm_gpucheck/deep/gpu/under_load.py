@@ -5,9 +5,9 @@ from collections.abc import Collection, Iterator
 from slurm_gpucheck.checks.registry import fail, warn
 from slurm_gpucheck.checks.runner import Runner
 from slurm_gpucheck.config.profiles import Profile
-from slurm_gpucheck.gate.recall import counters_of
-from slurm_gpucheck.probes.snapshot import KernelLog, Snapshot
-from slurm_gpucheck.results import Action, Finding, Status
+from slurm_gpucheck.model.results import Action, Finding, Status
+from slurm_gpucheck.model.snapshot import KernelLog, Snapshot
+from slurm_gpucheck.node.tracking import counters_of
 
 # Their own fast checks judge these by rate; a rise under a short load is worth a look at any size.
 _WATCHED = ("pcie_replays", "nvlink_replay", "nvlink_recovery", "nvlink_crc", "aer_correctable")

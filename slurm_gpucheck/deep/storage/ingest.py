@@ -6,11 +6,11 @@ from typing import Any
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.storage import IngestSettings
 from slurm_gpucheck.deep.fabric import ranks
-from slurm_gpucheck.deep.fabric.meeting import Party
+from slurm_gpucheck.deep.fabric.rendezvous import Party
 from slurm_gpucheck.deep.storage import images
 from slurm_gpucheck.deep.storage.workspace import workspace
-from slurm_gpucheck.errors import GpucheckError
-from slurm_gpucheck.locations import node_name
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.system.locations import node_name
 
 
 def run(config: Config, party: list[Any], path: str, table: dict[str, Any], **job: Any) -> dict[str, Any]:

@@ -15,8 +15,8 @@ from PIL import Image
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from slurm_gpucheck.config.storage import IngestSettings
-from slurm_gpucheck.deep.fabric.meeting import Meeting
 from slurm_gpucheck.deep.fabric.rank import Rank
+from slurm_gpucheck.deep.fabric.rendezvous import Meeting
 from slurm_gpucheck.deep.storage import images
 from slurm_gpucheck.deep.storage.workspace import plain_errors
 

@@ -11,11 +11,11 @@ from typing import Any
 
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.storage import StorageSettings
-from slurm_gpucheck.deep import process
-from slurm_gpucheck.deep.fabric.meeting import Party
+from slurm_gpucheck.deep.fabric.rendezvous import Party
 from slurm_gpucheck.deep.storage.workspace import workspace
-from slurm_gpucheck.errors import GpucheckError
-from slurm_gpucheck.locations import node_name
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.system import process
+from slurm_gpucheck.system.locations import node_name
 
 _THREADS = {"1m": "bandwidth_threads", "125k": "threads_125k", "4k": "iops_threads"}
 _FILE_ENGINES = {"file_creation": "filecreate", "file_stat": "filestat", "file_removal": "filedelete"}

@@ -9,9 +9,9 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from slurm_gpucheck.deep.fabric.meeting import Meeting, Party
-from slurm_gpucheck.errors import GpucheckError
-from slurm_gpucheck.locations import node_name
+from slurm_gpucheck.deep.fabric.rendezvous import Meeting, Party
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.system.locations import node_name
 
 _OURS = re.compile(r"gpucheck-[0-9a-f]{16}")
 _STALE_SECONDS = 2 * 86400

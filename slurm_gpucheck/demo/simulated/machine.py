@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from slurm_gpucheck.demo.simulated.nodes import NODES, Node, Value
-from slurm_gpucheck.files import write_atomically
+from slurm_gpucheck.system.files import write_atomically
 
 KERNEL_WARNING = 4  # a kmsg prefix: facility 0, level 4
 

@@ -1,0 +1,96 @@
+"""Comparing measurements with a baseline."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from slurm_gpucheck.baseline.model import Baseline, Place, Sample, lower_is_better, medians
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.model.results import Finding, Status, worst
+
+_SAVED_PRECISION = 1e-5  # files hold six digits
+
+
+class Comparison(NamedTuple):
+    sample: Sample
+    expected: float
+    status: Status
+
+    @property
+    def difference_percent(self) -> float:
+        return 100 * (self.sample.measurement.value / self.expected - 1)
+
+    def __str__(self) -> str:
+        name, value, unit, device, _ = self.sample.measurement
+        return (
+            f"{name} {value:,.6g} {unit}{f' ({device})' if device else ''}, "
+            f"expected {self.expected:,.6g} by the baseline: {self.difference_percent:+.1f}%"
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        measurement = self.sample.measurement
+        return self.sample.place._asdict() | {
+            "node": self.sample.node,
+            "device": measurement.device,
+            "status": self.status.value,
+            "expected": self.expected,
+            "measured": measurement.value,
+            "unit": measurement.unit,
+            "difference": measurement.value - self.expected,
+            "difference_percent": self.difference_percent,
+        }
+
+
+class Verdict(NamedTuple):
+    comparisons: list[Comparison]
+    unmeasured: list[Place]  # the baseline's figures that the run has nothing for
+    tolerance: float
+
+    @property
+    def status(self) -> Status:
+        """Unknown if nothing was compared."""
+        return worst((comparison.status for comparison in self.comparisons), needs_proof=True)
+
+    @property
+    def misses(self) -> list[Comparison]:
+        return [comparison for comparison in self.comparisons if comparison.status is Status.FAIL]
+
+    def findings(self, file: str) -> list[Finding]:
+        """About a whole run, so they ask for no node's repair."""
+        misses = [
+            Finding(
+                "baseline",
+                Status.FAIL,
+                f"{miss.sample.node or 'total'} at {miss.sample.nodes} node(s): {miss}",
+            )
+            for miss in self.misses
+        ]
+        met = f"{len(self.comparisons)} figure(s) within {self.tolerance:g}% of {file}"
+        return misses or [
+            Finding("baseline", self.status, met if self.comparisons else f"{file} has none of these figures")
+        ]
+
+
+def compare(baseline: Baseline, samples: Iterable[Sample], tolerance: float | None = None) -> Verdict:
+    """Judges the median of each repeated measurement. `tolerance`, in percent, overrides the baseline's."""
+    tolerance = baseline.tolerance if tolerance is None else tolerance
+    comparisons, used = [], set()
+    for sample in medians(samples):
+        if not (place := baseline.place_for(sample.place)):
+            continue
+        expected, unit = baseline.figures[place]
+        if unit != sample.measurement.unit:  # letter case matters: Gb/s is not GB/s
+            raise GpucheckError(
+                f"the baseline gives {place.name} in {unit}, but it is measured in {sample.measurement.unit}"
+            )
+        met = _meets(sample.measurement.value, expected, unit, tolerance, strictly=baseline.bobber)
+        comparisons.append(Comparison(sample, expected, Status.PASS if met else Status.FAIL))
+        used.add(place)
+    return Verdict(comparisons, [place for place in baseline.figures if place not in used], tolerance)
+
+
+def _meets(measured: float, expected: float, unit: str, tolerance: float, *, strictly: bool) -> bool:
+    """A delay is judged as the rate that it allows: at 50%, half the rate and twice the delay both pass."""
+    share = 1 - tolerance / 100
+    larger, smaller = (expected, measured * share) if lower_is_better(unit) else (measured, expected * share)
+    return larger > smaller or (not strictly and math.isclose(larger, smaller, rel_tol=_SAVED_PRECISION))

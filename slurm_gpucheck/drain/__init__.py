@@ -1,0 +1,1 @@
+"""The one door through which nodes are drained and resumed."""

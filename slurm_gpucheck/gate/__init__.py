@@ -1,1 +1,0 @@
-"""The gate around every job: deadlines, node state and the drain decision."""

@@ -1,0 +1,1 @@
+"""What Slurm runs: a deadline around the fast checks and the drain."""

@@ -1,0 +1,82 @@
+"""What a job asks of the hooks, through the SPANK plugin or its comment, and the deep check it can get."""
+
+import contextlib
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+
+from slurm_gpucheck.config import Config
+from slurm_gpucheck.config.jobs import JobSettings
+from slurm_gpucheck.config.sweeper import SweeperSettings
+from slurm_gpucheck.model.results import Finding, Report, Status
+from slurm_gpucheck.model.text import one_line
+from slurm_gpucheck.system.locations import node_name
+
+_IN_COMMENT = re.compile(r"(?:^|[\s,;])gpucheck=(deep|skip)(?=$|[\s,;])", re.IGNORECASE | re.ASCII)
+_SECONDS_TO_STOP = 1.0
+
+
+def requested(config: Config, environ: Mapping[str, str]) -> str | None:
+    """`deep` or `skip`, if the job asks and the site allows. The plugin's option beats the comment."""
+    settings = config.section(JobSettings)
+    if settings.users and environ.get("SLURM_JOB_USER") not in settings.users:
+        return None
+    in_comment = _IN_COMMENT.search(environ.get("SLURM_JOB_COMMENT", ""))
+    wish = environ.get("SPANK_GPUCHECK") or (in_comment[1].lower() if in_comment else "")
+    return wish if {"deep": settings.allow_deep, "skip": settings.allow_skip}.get(wish) else None
+
+
+def deep_report(config: Config, gpu_addresses: Sequence[str], deadline: float) -> Report:
+    """A short `gpucheck deep` on those GPUs alone. What goes wrong with the tool is `unknown`."""
+    if not gpu_addresses:  # to `deep`, no list means every GPU, other jobs' too
+        return _report(Status.SKIP, "the job asked for a deep check, but holds no GPU here")
+    settings = config.section(JobSettings)
+    beside_the_hook = os.path.join(os.path.dirname(os.path.realpath(sys.argv[0])), "gpucheck")
+    command = [
+        config.section(SweeperSettings).command or beside_the_hook,
+        "deep",
+        "--json",
+        f"--checks={','.join(settings.deep_checks)}",
+        f"--gpus={','.join(gpu_addresses)}",
+        f"--duration={settings.deep_seconds}",
+    ]
+    try:
+        output = _output_by(deadline - _SECONDS_TO_STOP, command)
+    except subprocess.TimeoutExpired:
+        return _report(Status.UNKNOWN, "the job's deep check did not finish in the prolog's time")
+    except OSError as error:
+        return _report(Status.UNKNOWN, f"the job's deep check could not start: {error}")
+    try:
+        return Report.from_json(json.loads(output))
+    except (KeyError, TypeError, ValueError):
+        return _report(Status.UNKNOWN, f"the job's deep check gave no report: {one_line(output, 200)!r}")
+
+
+def _output_by(deadline: float, command: list[str]) -> str:
+    """Output goes to a file, so that a worker stuck in the driver holds no pipe of ours or Slurm's."""
+    # Slurm's list is of its own indices, and would hide GPUs that we name by address.
+    env = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
+    quiet = subprocess.DEVNULL
+    with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as output:
+        child = subprocess.Popen(
+            command, stdin=quiet, stdout=output, stderr=quiet, env=env, start_new_session=True
+        )
+        try:
+            child.wait(max(0.0, deadline - time.monotonic()))
+        finally:
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(child.pid, signal.SIGKILL)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                child.wait(_SECONDS_TO_STOP)
+        output.seek(0)
+        return output.read()
+
+
+def _report(status: Status, message: str) -> Report:
+    return Report(node_name(), (Finding("deep", status, message),))

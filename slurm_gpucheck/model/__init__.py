@@ -1,0 +1,1 @@
+"""Types that every part shares. Nothing here reads or writes anything."""

@@ -1,0 +1,217 @@
+"""Findings, and the report of one node.
+
+Everything on the hooks' path is a NamedTuple: importing dataclasses would add a third to a prolog.
+"""
+
+from collections.abc import Iterable, Mapping
+from enum import Enum
+from typing import Any, NamedTuple
+
+from slurm_gpucheck.model.text import one_line
+
+SCHEMA = 1
+REASON_PREFIX = "gpucheck: "
+MAX_REASON_TEXT = 220
+LONG_OUT = "; out since "  # in a reason that the sweeper has written again, long after the drain
+
+
+class _Word(str, Enum):
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class Status(_Word):
+    """In rising order of weight."""
+
+    SKIP = "skip"
+    PASS = "pass"
+    UNKNOWN = "unknown"
+    WARN = "warn"
+    FAIL = "fail"
+
+    @property
+    def exit_code(self) -> int:
+        return {"warn": 1, "fail": 2, "unknown": 3}.get(self.value, 0)
+
+
+class Action(_Word):
+    """What repairs a fault, in rising order of cost."""
+
+    NONE = "none"
+    RECHECK = "recheck"
+    CONFIG = "config"
+    RESET = "reset"
+    REBOOT = "reboot"
+    INSPECT = "inspect"
+    RMA = "rma"
+
+    @property
+    def rank(self) -> int:
+        return list(Action).index(self)
+
+
+def worst(statuses: Iterable[Status], *, needs_proof: bool = False) -> Status:
+    """Fail outranks warn, and warn outranks unknown. Where proof is needed, a gap in it outranks warn."""
+    seen = set(statuses) - {Status.SKIP}
+    if needs_proof and Status.FAIL not in seen and (not seen or Status.UNKNOWN in seen):
+        return Status.UNKNOWN
+    return max(seen, key=list(Status).index, default=Status.PASS)
+
+
+class Finding(NamedTuple):
+    """One verdict of one check. The message says what and where, observed against expected."""
+
+    check: str
+    status: Status
+    message: str
+    action: Action = Action.NONE
+    device: str | None = None  # a PCI address, a NIC's name or a path
+    evidence: tuple[str, ...] = ()  # kernel lines, bad addresses, a tool's own words
+    serial: str | None = None
+    job: str | None = None  # the job during which it arose
+    observed: bool = False  # a failure shown as a warning, because its check is in observe mode
+
+    def to_json(self) -> dict[str, Any]:
+        return self._asdict() | {"status": self.status.value, "action": self.action.value}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Finding":
+        known = {key: data[key] for key in cls._fields if key in data}
+        typed: dict[str, Any] = {
+            "status": Status(data["status"]),
+            "action": Action(data.get("action", "none")),
+            "evidence": tuple(data.get("evidence", ())),
+        }
+        return cls(**known | typed)
+
+
+class Measurement(NamedTuple):
+    name: str
+    value: float
+    unit: str
+    device: str | None = None
+    check: str | None = None
+
+
+class GpuIdentity(NamedTuple):
+    address: str
+    serial: str | None = None
+    uuid: str | None = None
+    model: str | None = None
+
+
+class Reason(NamedTuple):
+    """A drain reason of ours: `gpucheck: WORD TEXT [CHECK]`.
+
+    The word is an action, or a sweeper's state such as `testing`. The check's name lets hooks and
+    `status` group nodes by cause from Slurm alone.
+    """
+
+    word: str
+    text: str = ""
+    check: str | None = None
+
+    def __str__(self) -> str:
+        # scontrol strips a final double quote, and the sweeper compares what it wrote with what it reads.
+        text = one_line(self.text, MAX_REASON_TEXT).replace('"', "'")
+        return f"{REASON_PREFIX}{self.word} {text}".rstrip() + (f" [{self.check}]" if self.check else "")
+
+    @property
+    def action(self) -> Action | None:
+        return next((action for action in Action if action.value == self.word), None)
+
+    @classmethod
+    def parse(cls, reason: str) -> "Reason | None":
+        """None for anyone else's reason. What Slurm appends, such as ` : reboot issued`, is dropped."""
+        if not reason.startswith(REASON_PREFIX):
+            return None
+        word, _, rest = reason.removeprefix(REASON_PREFIX).partition(" ")
+        text, bracket, tail = f" {rest}".rpartition(" [")
+        check, closed, appended = tail.partition("]")
+        if bracket and closed and " " not in check and (not appended or appended.startswith(" : ")):
+            return cls(word, text.strip(), check)
+        return cls(word, rest)
+
+
+class Report(NamedTuple):
+    node: str
+    findings: tuple[Finding, ...] = ()
+    measurements: tuple[Measurement, ...] = ()
+    gpus: tuple[GpuIdentity, ...] = ()
+    boot_id: str | None = None
+    deep: bool = False  # a deep suite passes only with proof: each check gives at least one finding
+
+    @property
+    def status(self) -> Status:
+        return worst((finding.status for finding in self.findings), needs_proof=self.deep)
+
+    @property
+    def failures(self) -> tuple[Finding, ...]:
+        return tuple(finding for finding in self.findings if finding.status is Status.FAIL)
+
+    @property
+    def lead(self) -> Finding | None:
+        """The finding that explains the status: the first with the costliest action."""
+        status = self.status
+        candidates = [f for f in self.findings if f.status is status and status is not Status.PASS]
+        return max(candidates, key=lambda finding: finding.action.rank, default=None)
+
+    @property
+    def action(self) -> Action:
+        return lead.action if (lead := self.lead) else Action.NONE
+
+    @property
+    def reason(self) -> str:
+        lead = self.lead
+        if lead is None:
+            return "" if self.status is Status.PASS else str(Reason("none", "no check ran"))
+        more = f" +{len(self.failures) - 1} more" if len(self.failures) > 1 else ""
+        return str(Reason(lead.action.value, lead.message + more, lead.check))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "schema": SCHEMA,
+            "node": self.node,
+            "status": self.status.value,
+            "action": self.action.value,
+            "reason": self.reason,
+            "findings": [finding.to_json() for finding in self.findings],
+            "measurements": [measurement._asdict() for measurement in self.measurements],
+            "gpus": [gpu._asdict() for gpu in self.gpus],
+            "boot_id": self.boot_id,
+            "deep": self.deep,
+        }
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> "Report":
+        """Keys added by a later release are ignored. Raises KeyError, TypeError or ValueError."""
+
+        def rows(key: str, kind: Any) -> tuple[Any, ...]:
+            return tuple(kind(**{k: row[k] for k in kind._fields if k in row}) for row in data.get(key, ()))
+
+        return cls(
+            data["node"],
+            tuple(map(Finding.from_json, data["findings"])),
+            rows("measurements", Measurement),
+            rows("gpus", GpuIdentity),
+            data.get("boot_id"),
+            bool(data.get("deep")),
+        )
+
+
+class Withheld(NamedTuple):
+    """A drain that a hook did not make, in the node's Comment: `gpucheck: (WHY) WORD TEXT [CHECK]`."""
+
+    why: str  # observe, breaker, paused or silenced
+    reason: Reason
+
+    def __str__(self) -> str:
+        return f"{REASON_PREFIX}({self.why}) {str(self.reason).removeprefix(REASON_PREFIX)}"
+
+    @classmethod
+    def parse(cls, comment: str) -> "Withheld | None":
+        """None for anyone else's comment."""
+        why, closed, rest = comment.removeprefix(f"{REASON_PREFIX}(").partition(") ")
+        reason = Reason.parse(REASON_PREFIX + rest)
+        ours = comment.startswith(f"{REASON_PREFIX}(") and closed and why.isalpha()
+        return cls(why, reason) if ours and reason else None

@@ -1,0 +1,206 @@
+"""One reading of a node. None means that the machine does not offer the value."""
+
+from typing import NamedTuple
+
+from slurm_gpucheck.model.results import Finding, GpuIdentity
+
+
+class Gpu(NamedTuple):
+    number: int  # NVML's index
+    address: str = ""  # as sysfs spells it; empty if neither NVML nor the bus tells
+    errors: dict[str, int] = {}  # NVML call -> error code, but for "not supported" and its kin
+    complete: bool = True  # False if time ran out before all was read
+    name: str | None = None
+    uuid: str | None = None
+    serial: str | None = None
+    minor: int | None = None
+    persistence: bool | None = None
+    ecc_mode: bool | None = None
+    mig_mode: bool | None = None
+    ecc_corrected: int | None = None  # volatile
+    ecc_uncorrected: int | None = None  # volatile
+    sram_exceeded: bool | None = None
+    rows_corrected: int | None = None
+    rows_uncorrected: int | None = None
+    remap_pending: bool | None = None
+    remap_failed: bool | None = None
+    retired_pages: int | None = None
+    retirement_pending: bool | None = None
+    repair_pending: bool | None = None
+    unrepairable: bool | None = None
+    recovery_action: int | None = None
+    temperature: int | None = None
+    slowdown_temperature: int | None = None
+    memory_temperature: int | None = None
+    memory_temperature_limit: int | None = None
+    margin: int | None = None  # degrees left before the GPU slows itself
+    clock_reasons: int | None = None
+    power_limit: float | None = None  # watts
+    power_default: float | None = None
+    pcie_width: int | None = None
+    pcie_replays: int | None = None
+    nvlinks: tuple[bool, ...] = ()  # by link: up (asleep counts) or not
+    nvlink_errors: dict[str, int] = {}  # by kind, over all links
+    fabric_state: int | None = None
+    fabric_status: int | None = None
+    fabric_health: int | None = None
+    pids: tuple[int, ...] = ()
+    # Read only for an inventory, never in a hook:
+    vbios: str | None = None
+    inforom: str | None = None
+    part_number: str | None = None
+    memory_bytes: int | None = None
+    compute_capability: str | None = None
+    compute_mode: int | None = None
+    lifetime_corrected: int | None = None
+    lifetime_uncorrected: int | None = None
+
+    @property
+    def label(self) -> str:
+        return f"GPU{self.number}"
+
+
+class Driver(NamedTuple):
+    """How NVML answered as a whole."""
+
+    init_error: int | None = None
+    hung_call: str | None = None  # silent past the limit
+    hung_gpu: int | None = None
+    problem: str | None = None  # why the reading is missing or partial, through no fault of the node
+    gpu_count: int | None = None
+    version: str | None = None  # of the kernel module
+    cuda: int | None = None  # the newest CUDA that it runs, such as 13000; only in an inventory
+
+
+class PciDevice(NamedTuple):
+    address: str
+    kind: str  # gpu, nvswitch, nic, or bridge (above one of those)
+    device_id: str = ""  # such as 2330
+    excluded: bool = False  # a GPU that another driver has, or that NVIDIA's is told to leave alone
+    hidden: bool = False  # a GPU that a job's cgroup or a container keeps from this process
+    aer: dict[str, int] = {}  # correctable, nonfatal, fatal
+    acs_redirect: bool | None = None
+
+
+class Port(NamedTuple):
+    device: str
+    number: int = 1
+    state: str | None = None  # ACTIVE, DOWN, INIT...
+    physical_state: str | None = None
+    link_layer: str | None = None  # infiniband, ethernet or efa
+    rate: float | None = None  # Gb/s
+    address: str | None = None
+    pcie_width: int | None = None
+    netdev: str | None = None
+    routable_gid: bool | None = None  # Ethernet ports only
+    counters: dict[str, int] = {}
+    firmware: str | None = None  # only in an inventory
+
+    @property
+    def name(self) -> str:
+        return self.device if self.number == 1 else f"{self.device}:{self.number}"
+
+
+class Interface(NamedTuple):
+    name: str
+    present: bool = True
+    up: bool = False
+    carrier_changes: int | None = None
+    members: dict[str, bool] = {}  # of a bond: up or not
+
+
+class Network(NamedTuple):
+    ports: tuple[Port, ...] = ()
+    interfaces: tuple[Interface, ...] = ()
+    problem: str | None = None
+
+
+class Host(NamedTuple):
+    product: str = ""
+    kernel: str = ""
+    modules: tuple[str, ...] = ()  # those of the NVIDIA modules that are loaded
+    open_driver: bool | None = None
+    fabric_manager: int | None = None  # its pid; 0 if it is not running; None if none is needed
+    edac: dict[str, int] = {}  # such as mc0/ue_count
+    mounts: dict[str, str] = {}  # required path -> ok, missing, hung or an error's text
+
+
+class Process(NamedTuple):
+    """A process that NVML lists on a GPU."""
+
+    pid: int
+    name: str | None = None  # None if /proc does not show it
+    uid: int | None = None
+    cgroup: str = ""
+    job: str | None = None
+    job_alive: bool | None = None
+
+
+class KernelEvent(NamedTuple):
+    """Like kernel records about one device, in this boot and since its last verified repair."""
+
+    kind: str  # xid, sxid, off-bus, gpu-init, nic-firmware or aer
+    address: str
+    code: int = 0
+    variant: str = ""  # what in the text changes its meaning, such as fatal or nonfatal
+    line: str = ""  # the first one
+    first: float = 0.0  # uptime
+    last: float = 0.0
+    times: int = 1
+    fresh: int = 0  # how many no earlier check has seen
+    pid: int | None = None
+    job: str | None = None  # the job that had the GPU
+
+
+class KernelLog(NamedTuple):
+    events: tuple[KernelEvent, ...] = ()
+    lost: int = 0  # records overwritten since the last check, before we read them
+    problem: str | None = None
+
+
+class Job(NamedTuple):
+    id: str
+    gpus: tuple[int, ...] = ()  # Slurm's indices
+    changes: dict[str, int] = {}  # at its epilog: how far each counter rose since its prolog
+
+
+class Rise(NamedTuple):
+    """A counter went up between two readings, given as uptimes."""
+
+    start: float
+    end: float
+    amount: int
+
+
+class Snapshot(NamedTuple):
+    node: str
+    phase: str  # prolog, epilog, periodic or deep
+    boot_id: str = ""
+    uptime: float = 0.0
+    driver: Driver = Driver()
+    gpus: tuple[Gpu, ...] = ()
+    pci: tuple[PciDevice, ...] = ()
+    network: Network = Network()
+    host: Host = Host()
+    processes: tuple[Process, ...] = ()
+    kernel: KernelLog = KernelLog()
+    job: Job | None = None
+    commands: tuple[Finding, ...] = ()  # what the site's commands said
+    rises: dict[str, tuple[Rise, ...]] = {}  # by "device/counter", from the node's state
+    cards: tuple[GpuIdentity, ...] = ()  # all that this boot has seen: a dead GPU no longer tells its serial
+
+    def increase(self, device: str, counter: str, window: float) -> float:
+        """How far a counter rose in the last `window` seconds. A rise that began earlier counts in part."""
+        since, total = self.uptime - window, 0.0
+        for start, end, amount in self.rises.get(f"{device}/{counter}", ()):
+            if end >= since:
+                total += amount if start >= since else amount * (end - since) / (end - start)
+        return total
+
+    def gpus_of(self, indices: tuple[int, ...]) -> tuple[Gpu, ...]:
+        """Slurm numbers GPUs in the order of their device files, which need not be NVML's order."""
+        by_minor = sorted(self.gpus, key=lambda gpu: gpu.number if gpu.minor is None else gpu.minor)
+        return tuple(gpu for rank, gpu in enumerate(by_minor) if rank in indices)
+
+    def gpu_at(self, address: str) -> Gpu | None:
+        return next((gpu for gpu in self.gpus if gpu.address == address), None)

@@ -1,0 +1,102 @@
+"""A profile from a good node."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from slurm_gpucheck.checks.host import gpudirect_ways
+from slurm_gpucheck.checks.nic import is_active
+from slurm_gpucheck.checks.runner import Runner
+from slurm_gpucheck.config import Config
+from slurm_gpucheck.config.profiles import Profile
+from slurm_gpucheck.model.results import Status
+from slurm_gpucheck.model.snapshot import Port, Snapshot
+
+# These warn with no profile, and a profile learnt from them would hide them for good.
+_TELLING_WARNINGS = ("pcie-width", "nvlink", "fabric", "fabric-manager", "power-limit", "ecc-mode")
+_SWITCHED_BOARD_SIZES = (8, 16)
+
+
+def faults(node: Snapshot) -> Iterator[str]:
+    """Why this node is no model for others."""
+    for finding in Runner(Config()).judge(node, Profile()):
+        unreadable = finding.status is Status.UNKNOWN and finding.check != "kernel-log"
+        if finding.status is Status.FAIL or unreadable or finding.check in _TELLING_WARNINGS:
+            yield finding.message
+    gpus = len(node.gpus)
+    if sum(d.kind == "nvswitch" for d in node.pci) > 1 and gpus > 4 and gpus not in _SWITCHED_BOARD_SIZES:
+        yield f"{gpus} GPUs on an NVSwitch board"
+    good = compute_ports(node)
+    yield from (f"{port.name} has no routable RoCE v2 GID" for port in _without_address(good))
+    odd = [port for port in node.network.ports if port not in good and _looks_like(port, good)]
+    if len(odd) == 1:  # several alike are more likely there for another use
+        yield f"{odd[0].name} is {odd[0].state} at {odd[0].rate or 0:g} Gb/s, unlike its {len(good)} peers"
+    if len({port.pcie_width for port in good}) > 1:
+        narrowest = min(good, key=lambda port: port.pcie_width or 0)
+        yield f"{narrowest.name} has PCIe x{narrowest.pcie_width}, less than its peers"
+
+
+def compute_ports(node: Snapshot) -> list[Port]:
+    """The fastest active ports. Slower ones serve storage or management, and may come and go."""
+    up = [port for port in node.network.ports if is_active(port)]
+    fastest = max((port.rate or 0 for port in up), default=0)
+    return [port for port in up if (port.rate or 0) == fastest]
+
+
+def _without_address(ports: list[Port]) -> list[Port]:
+    """Where no port has one, these NICs are not used for RoCE at all."""
+    lacking = [port for port in ports if port.routable_gid is False]
+    return lacking if any(port.routable_gid for port in ports) else []
+
+
+def _looks_like(port: Port, good: list[Port]) -> bool:
+    """A compute port that is down or at half rate, as far as one node can tell."""
+    if len(good) < 3 or port.link_layer != good[0].link_layer:
+        return False
+    return (port.rate or 0) * 2 == good[0].rate if is_active(port) else port.physical_state != "Disabled"
+
+
+def default_name(node: Snapshot) -> str:
+    model = (node.gpus[0].name or "gpu") if node.gpus else ""
+    words = re.findall(r"[a-z0-9]+", model.lower().replace("nvidia", ""))
+    return "-".join([f"{len(node.gpus)}x", *words]) if node.gpus else "cpu"
+
+
+def profile_table(node: Snapshot, hosts: str) -> dict[str, Any]:
+    gpus, ports = node.gpus, [port for port in compute_ports(node) if port.routable_gid is not False]
+    redirects = {device.acs_redirect for device in node.pci} - {None}
+    by_hardware = {
+        "match_gpu": sorted({device.device_id for device in node.pci if device.kind == "gpu"}),
+        "match_product": [re.sub(r"([*?[])", r"[\1]", node.host.product)] if node.host.product else [],
+    }
+    table = {
+        **({"hosts": hosts or node.node} if hosts or not gpus else by_hardware),
+        "source": f"learnt from {node.node}",
+        "gpus": len(gpus),
+        "pcie_width": min((gpu.pcie_width or 0 for gpu in gpus), default=0),
+        "nvlinks": min((sum(gpu.nvlinks) for gpu in gpus if not gpu.mig_mode), default=0),
+        "power_limit_watts": min((gpu.power_limit or 0 for gpu in gpus), default=0),
+        "fabric_manager": bool(node.host.fabric_manager),
+        "ecc": _common_mode({gpu.ecc_mode for gpu in gpus}),
+        "mig": _common_mode({gpu.mig_mode for gpu in gpus}),
+        "acs": "off" if redirects == {False} else "",
+        "gpudirect": "either" if gpus and ports and gpudirect_ways(node.host) else "",
+        "bonds": {b.name: sum(b.members.values()) for b in node.network.interfaces if b.up and b.members},
+        "ports": {layer: _group(ports, layer) for layer in {port.link_layer or "any" for port in ports}},
+    }
+    return {key: value for key, value in table.items() if value}
+
+
+def _common_mode(modes: set[bool | None]) -> str:
+    known = modes - {None}
+    return "" if len(known) != 1 else "on" if True in known else "off"
+
+
+def _group(ports: list[Port], layer: str) -> dict[str, Any]:
+    like = [port for port in ports if (port.link_layer or "any") == layer]
+    return {
+        "names": [port.name for port in like],
+        "link_layer": layer,
+        "rate_gbits": like[0].rate or 0,
+        "pcie_width": min(port.pcie_width or 0 for port in like),
+    }

@@ -1,0 +1,1 @@
+"""Typed, versioned tasks and their answers, carried by job steps."""

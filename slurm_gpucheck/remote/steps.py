@@ -1,0 +1,190 @@
+"""Running tasks on nodes as job steps. A task goes in on standard input, and its answer comes back framed."""
+
+import json
+import math
+import os
+import queue
+import re
+import subprocess
+import sys
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import IO, Any, NamedTuple
+
+from slurm_gpucheck.config import Config
+from slurm_gpucheck.config.general import SlurmSettings
+from slurm_gpucheck.config.sweeper import SweeperSettings
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.model.text import one_line
+from slurm_gpucheck.remote.frames import HEARTBEAT_SECONDS, Decoder
+from slurm_gpucheck.slurm.runner import Runner
+from slurm_gpucheck.system.hostlist import fold
+
+Task = dict[str, Any]  # "op" names one of the node's operations, and the rest are its arguments
+MAX_STEPS = 64  # at once; more groups than this share steps
+LAUNCH_SECONDS = 90.0  # allows for a prolog, and for Python on a cold file system
+_TIDY_SECONDS = 10.0
+_SILENCE_SECONDS = 10 * HEARTBEAT_SECONDS
+_NOT_LAUNCHED = re.compile(r"Task launch for \S+ failed on node (\S+): (.*)")
+_CONNECTION = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
+
+
+class Answer(NamedTuple):
+    value: Any = None
+    problem: str = ""  # why there is no value
+    lost: bool = False  # the node said nothing at all
+
+
+class Cancelled(GpucheckError):
+    """The steps were stopped from outside."""
+
+
+class Steps:
+    """With no job, tasks start outside any allocation (`srun -Z`): root may do so on drained nodes too."""
+
+    def __init__(
+        self, config: Config, job_id: str | None = None, stop: threading.Event | None = None
+    ) -> None:
+        self.runner, self.job_id = Runner(config.section(SlurmSettings)), job_id
+        self.command = config.section(SweeperSettings).command or os.path.abspath(sys.argv[0])
+        self.stop = stop or threading.Event()
+
+    def each(self, nodes: Sequence[str], task: Task, seconds: float) -> dict[str, Answer]:
+        """The same task on nodes that do not depend on each other."""
+        return self.run([{node: task} for node in nodes], seconds)
+
+    def run(self, groups: Sequence[Mapping[str, Task]], seconds: float) -> dict[str, Answer]:
+        """All groups at once. A group's nodes work together, so one that cannot start ends its group."""
+        if not groups:
+            return {}
+        # Outside a job there is one step in all: the work is short, and each step costs a prolog.
+        size = math.ceil(len(groups) / MAX_STEPS) if self.job_id else len(groups)
+        shares = [groups[at : at + size] for at in range(0, len(groups), size)]
+        with ThreadPoolExecutor(len(shares)) as pool:
+            try:
+                parts = list(pool.map(lambda share: self._run_share(share, seconds), shares))
+            except KeyboardInterrupt:
+                self.stop.set()
+                raise
+        return {node: answer for part in parts for node, answer in part.items()}
+
+    def program(self, nodes: Sequence[str], per_node: int, task: Task, seconds: float) -> str:
+        """The output of an MPI program, which the operation `exec` starts in place of itself."""
+        options = [f"--mpi={self.runner.settings.mpi}", "--kill-on-bad-exit=1"]
+        decoder = self._step(dict.fromkeys(nodes, task), seconds, per_node, options)
+        return "\n".join(decoder.other_lines)
+
+    def _run_share(self, groups: Sequence[Mapping[str, Task]], seconds: float) -> dict[str, Answer]:
+        """Slurm aborts a step if one node does not launch, so the step is repeated without that node."""
+        answers: dict[str, Answer] = {}
+        while groups:
+            tasks = {node: task for group in groups for node, task in group.items()}
+            decoder = self._step(tasks, seconds, 1, ["--mpi=none", "--kill-on-bad-exit=0"])
+            found = (_NOT_LAUNCHED.search(line) for line in decoder.other_lines)
+            dead = {match[1]: match[2] for match in found if match and match[1] in tasks}
+            said = next((line for line in reversed(decoder.other_lines) if line.strip()), "it fell silent")
+            for node in tasks:
+                if node in decoder.values:
+                    answers[node] = Answer(**decoder.values[node])
+                elif dead and node not in dead:
+                    answers[node] = Answer(problem=f"its partner {fold(dead)} did not start")
+                else:
+                    answers[node] = Answer(
+                        problem=f"no answer: {one_line(dead.get(node, said), 200)}", lost=True
+                    )
+            groups = [
+                g for g in groups if dead and dead.keys().isdisjoint(g) and g.keys() - decoder.values.keys()
+            ]
+        return answers
+
+    def _step(self, tasks: Mapping[str, Task], seconds: float, per_node: int, options: list[str]) -> Decoder:
+        if self.stop.is_set():
+            raise Cancelled("the test was stopped")
+        where = [f"--jobid={self.job_id}", "--overlap", "--whole"] if self.job_id else ["--no-allocate"]
+        command = [
+            self.runner.program("srun"), *where, *options, f"--nodelist={fold(tasks)}",
+            f"--nodes={len(tasks)}", f"--ntasks={len(tasks) * per_node}", f"--ntasks-per-node={per_node}",
+            "--job-name=gpucheck", "--cpu-bind=none", "--no-kill", "--wait=0", "--quiet", "--export=ALL",
+            "--chdir=/", self.command, "node-task",
+        ]  # fmt: skip
+        srun = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
+            env=self._environment(), encoding="utf-8", errors="replace", start_new_session=True,
+        )  # fmt: skip
+        assert srun.stdin and srun.stdout
+        lines: queue.Queue[str | None] = queue.Queue()
+        threading.Thread(target=_send, args=(srun.stdin, _plan(tasks, seconds)), daemon=True).start()
+        threading.Thread(target=_receive, args=(srun.stdout, lines), daemon=True).start()
+        decoder, began = Decoder(), time.monotonic()
+        deadline, beating = (
+            began + seconds + LAUNCH_SECONDS,
+            all(task["op"] != "exec" for task in tasks.values()),
+        )
+
+        def awaited(node: str) -> bool:
+            limit = (
+                decoder.heard[node] + _SILENCE_SECONDS if node in decoder.heard else began + LAUNCH_SECONDS
+            )
+            return node not in decoder.values and (not beating or time.monotonic() < limit)
+
+        try:
+            while (not lines.empty() or any(map(awaited, tasks))) and time.monotonic() < deadline:
+                if self.stop.is_set():
+                    raise Cancelled("the test was stopped")
+                with suppress(queue.Empty):
+                    if (line := lines.get(timeout=0.2)) is None:
+                        break
+                    decoder.feed(line)
+                    if _NOT_LAUNCHED.search(line):  # srun itself would wait for many seconds more
+                        deadline = time.monotonic() + 0.3
+        finally:
+            _end(
+                srun,
+                patiently=time.monotonic() < deadline
+                and (any(map(awaited, tasks)) or len(decoder.values) == len(tasks)),
+            )
+        return decoder
+
+    def _environment(self) -> dict[str, str]:
+        """Without the enclosing job's variables, which srun would take for options."""
+        inherited = self.runner.environment().items()
+        return {k: v for k, v in inherited if k in _CONNECTION or not k.startswith(("SLURM", "SRUN_"))}
+
+
+def _plan(tasks: Mapping[str, Task], seconds: float) -> str:
+    """Every node reads the whole plan, so a task that many share is listed once."""
+    distinct = {id(task): task for task in tasks.values()}
+    places = {key: place for place, key in enumerate(distinct)}
+    nodes = {node: places[id(task)] for node, task in tasks.items()}
+    return json.dumps({"seconds": seconds, "tasks": list(distinct.values()), "nodes": nodes}) + "\n"
+
+
+def _send(pipe: IO[str], plan: str) -> None:
+    with suppress(OSError, ValueError):
+        pipe.write(plan)
+        pipe.flush()
+
+
+def _receive(pipe: IO[str], lines: "queue.Queue[str | None]") -> None:
+    with pipe:
+        for line in pipe:
+            lines.put(line)
+    lines.put(None)
+
+
+def _end(srun: "subprocess.Popen[str]", patiently: bool) -> None:
+    """The end of its input tells a task to tidy up. A signal would reach it as SIGKILL."""
+    assert srun.stdin
+    with suppress(OSError):
+        os.dup2(null := os.open(os.devnull, os.O_WRONLY), srun.stdin.fileno(), inheritable=False)
+        os.close(null)  # closing the pipe itself would wait for a write that is stuck
+    for signal, seconds in ((None, _TIDY_SECONDS if patiently else 0.5), (srun.terminate, 1), (srun.kill, 5)):
+        if signal:
+            signal()
+        with suppress(subprocess.TimeoutExpired):
+            srun.wait(seconds)
+            break
+    srun.stdin.close()

@@ -1,0 +1,1 @@
+"""The operating system's side: files, child processes, deadlines and host lists."""
