@@ -49,7 +49,7 @@ def test_every_fact_of_a_golden_file_is_listed():
 
 
 def test_the_example_check_works_as_a_sites_own(node, tmp_path):
-    (tmp_path / "site_checks.py").write_text(examples("architecture", "python")[0])
+    (tmp_path / "site_checks.py").write_text(examples("extending", "python")[0])
     (metadata := tmp_path / "site_checks-1.dist-info").mkdir()
     (metadata / "METADATA").write_text("Name: site-checks\nVersion: 1\n")
     (metadata / "entry_points.txt").write_text("[slurm_gpucheck.checks]\nwarm-idle = site_checks:warm_idle\n")

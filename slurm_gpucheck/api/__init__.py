@@ -1,0 +1,42 @@
+"""The Python API: one function for each thing that the `gpucheck` command does. See docs/api.md.
+
+A function's module is imported when the function is first used, so that `gpucheck check` does not
+load the scanner. Each name is listed twice: in `_EXPORTS` for Python, and below it for type checkers.
+"""
+
+import importlib
+import sys
+from types import ModuleType
+from typing import TYPE_CHECKING
+
+# A module of this package -> the names that it exports.
+_EXPORTS = {
+    "check": ["check", "replay", "replay_folder"],
+    "context": ["load_config"],
+}
+
+if TYPE_CHECKING:
+    from slurm_gpucheck.api.check import check as check
+    from slurm_gpucheck.api.check import replay as replay
+    from slurm_gpucheck.api.check import replay_folder as replay_folder
+    from slurm_gpucheck.api.context import load_config as load_config
+
+_MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
+
+
+class _LazyPackage(ModuleType):
+    def __getattr__(self, name: str) -> object:
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        # Python binds an imported submodule to its package: the module `check` would hide `check()`.
+        if not (name in _MODULE_OF and isinstance(value, ModuleType)):
+            super().__setattr__(name, value)
+
+    def __dir__(self) -> list[str]:
+        return sorted(_MODULE_OF)
+
+
+sys.modules[__name__].__class__ = _LazyPackage

@@ -1,0 +1,48 @@
+"""What most API functions start from: the config and the connection to Slurm."""
+
+import os
+from typing import TYPE_CHECKING
+
+from slurm_gpucheck import config as config_file
+from slurm_gpucheck.config import Config
+from slurm_gpucheck.config.general import SlurmSettings
+from slurm_gpucheck.config.profiles import for_host
+from slurm_gpucheck.model.errors import ConfigError
+
+if TYPE_CHECKING:
+    from slurm_gpucheck.slurm.commands import CommandSlurm
+
+
+def load_config(path: str | os.PathLike[str] | None = None) -> Config:
+    """Reads the config at `path`, or else the one that the commands use.
+
+    All of it is validated, including the parts that a hook reads only when it needs them.
+    """
+    config = config_file.load(os.fspath(path) if path else None)
+    if config.checks or config.xid or config.sxid or config.commands:
+        from slurm_gpucheck.checks.runner import Runner
+
+        Runner(config)  # validates those four tables
+    try:
+        _validate_profiles(config)
+    except ConfigError as error:
+        raise ConfigError(f"{config.path}: {error}") from None
+    return config
+
+
+def connect(config: Config) -> "CommandSlurm":
+    """Slurm, through its commands. Nothing is called yet."""
+    from slurm_gpucheck.slurm.commands import CommandSlurm
+    from slurm_gpucheck.slurm.runner import Runner
+
+    return CommandSlurm(Runner(config.section(SlurmSettings)))
+
+
+def _validate_profiles(config: Config) -> None:
+    for name, profile in config.profiles.items():
+        for_host({name: profile}, "")  # validates its host list
+        if profile.storage:
+            presets = dict(profile.storage)
+            where = f"profiles.{name}.storage"
+            config_file.section_class("ingest")(presets.pop("ingest", {}), f"{where}.ingest")
+            config_file.section_class("storage")(presets, where)
