@@ -40,7 +40,7 @@ class Result(NamedTuple):
 
 
 def fast(config: Config, forgive: bool = False) -> Report:
-    report, node, _ = fast_checks.run_checks(config, "deep", forgive=forgive)
+    report, node, *_ = fast_checks.run_checks(config, "deep", forgive=forgive)
     seen = f"no fault in {len(node.gpus)} GPU(s) and {len(node.network.ports)} RDMA port(s)"
     proof = () if report.failures else (Finding("fast", Status.PASS, seen),)
     return report._replace(findings=(*report.findings, *proof), deep=True)

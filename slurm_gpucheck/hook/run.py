@@ -9,8 +9,9 @@ from slurm_gpucheck.config.general import GateSettings
 from slurm_gpucheck.hook import log
 from slurm_gpucheck.hook.main import REQUEUE
 from slurm_gpucheck.model.errors import GpucheckError
-from slurm_gpucheck.model.results import Report, Status
-from slurm_gpucheck.node import fast_checks, state
+from slurm_gpucheck.model.results import Finding, Status
+from slurm_gpucheck.node import fast_checks, journal, state
+from slurm_gpucheck.node.fast_checks import Outcome
 from slurm_gpucheck.system.child import Child, Send
 from slurm_gpucheck.system.locations import node_name
 
@@ -30,10 +31,11 @@ def run_hook(phase: str, reader: Child, started: float, deadline: float, send: S
 
     try:
         config = config_file.load()
-        report = _check(config, phase, reader, started + fast_checks.CHECK_SECONDS)
-        if report is None:
+        outcome = _check(config, phase, reader, started + fast_checks.CHECK_SECONDS)
+        if outcome is None:
             say(log.NOTICE, "checks skipped, as the job asked")
             return
+        report = outcome.report
         for finding in report.findings:
             say(
                 _PRIORITIES.get(finding.status, log.NOTICE),
@@ -60,7 +62,8 @@ def _has_published() -> bool:
     return os.path.exists(state.path_of(PUBLISHED))
 
 
-def _check(config: Config, phase: str, reader: Child, deadline: float) -> Report | None:
+def _check(config: Config, phase: str, reader: Child, deadline: float) -> Outcome | None:
+    """The fast checks, and what only a hook adds to them. None if the job may skip them, and asks to."""
     request = None
     if "SPANK_GPUCHECK" in os.environ or "gpucheck=" in os.environ.get("SLURM_JOB_COMMENT", "").lower():
         from slurm_gpucheck.hook import job_request
@@ -68,13 +71,20 @@ def _check(config: Config, phase: str, reader: Child, deadline: float) -> Report
         request = job_request.requested(config, os.environ)
     if request == "skip":
         return None
-    report, node, _ = fast_checks.run_checks(config, phase, reader=reader, deadline=deadline)
-    if config.section(GateSettings).prove_boots and not report.failures:
+    outcome = fast_checks.run_checks(config, phase, reader=reader, deadline=deadline)
+    node = outcome.snapshot
+    if config.section(GateSettings).prove_boots and not outcome.report.failures:
         from slurm_gpucheck.node import boot_proof
 
-        report = report._replace(findings=(*report.findings, *boot_proof.missing(node)))
+        outcome = _with_findings(outcome, tuple(boot_proof.missing(node)))
     gpus = node.gpus_of(node.job.gpus) if node.job else ()
-    if request == "deep" and phase == "prolog" and gpus and not report.failures:
+    if request == "deep" and phase == "prolog" and node.job and gpus and not outcome.report.failures:
         deep = job_request.deep_report(config, [gpu.address for gpu in gpus], deadline)
-        report = report._replace(findings=report.findings + deep.findings)
-    return report
+        outcome = _with_findings(outcome, tuple(f._replace(job=node.job.id) for f in deep.findings))
+    return outcome
+
+
+def _with_findings(outcome: Outcome, more: tuple[Finding, ...]) -> Outcome:
+    new_entries = journal.add(outcome.snapshot.boot_id, outcome.snapshot.phase, more)
+    report = outcome.report._replace(findings=outcome.report.findings + more)
+    return outcome._replace(report=report, new_entries=outcome.new_entries or new_entries)

@@ -150,6 +150,7 @@ class KernelEvent(NamedTuple):
     fresh: int = 0  # how many no earlier check has seen
     pid: int | None = None
     job: str | None = None  # the job that had the GPU
+    sequence: int = -1  # of the last record
 
 
 class KernelLog(NamedTuple):

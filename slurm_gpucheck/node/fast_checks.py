@@ -11,7 +11,7 @@ from slurm_gpucheck.config.general import GateSettings
 from slurm_gpucheck.config.profiles import Profile
 from slurm_gpucheck.model.results import Finding, GpuIdentity, Report, Status
 from slurm_gpucheck.model.snapshot import Job, PciDevice, Snapshot
-from slurm_gpucheck.node import state, tracking
+from slurm_gpucheck.node import journal, state, tracking
 from slurm_gpucheck.node.gather import INVENTORY, gather
 from slurm_gpucheck.node.profile_choice import choose
 from slurm_gpucheck.probes import host, pci
@@ -26,6 +26,7 @@ class Outcome(NamedTuple):
     report: Report
     snapshot: Snapshot
     profile: Profile
+    new_entries: bool = False  # this run added to the node's journal
 
 
 def run_checks(
@@ -68,11 +69,10 @@ def run_checks(
     findings = _confirmed(findings, runner.flickering(phase), look_again, settings, limit)
     serials = {card.address: card.serial for card in node.cards}
     findings = [f._replace(serial=f.serial or serials.get(f.device or "")) for f in findings]
-    if notable := [finding for finding in findings if finding.status in (Status.WARN, Status.FAIL)]:
-        state.add_to_journal(node.boot_id, phase, notable)
     troubles = ((Status.WARN, stored.notice), (Status.UNKNOWN, stored.problem))
     findings += [Finding("node-state", status, text) for status, text in troubles if text]
-    return Outcome(report_of(node, findings), node, profile)
+    new_entries = journal.add(node.boot_id, phase, findings)
+    return Outcome(report_of(node, findings), node, profile, new_entries)
 
 
 def read_node(config: Config) -> Snapshot:
@@ -118,7 +118,7 @@ def _recalled(
     if node.pci or node.gpus or profile.name:  # a CPU node has no use for the log
         node = node._replace(kernel=tracking.track_kernel_log(memory, node, job))
     if forgive:
-        memory.forgive()
+        memory.forgive(memory.cursor or 0)
         node = node._replace(kernel=node.kernel._replace(events=()))
     risen = tracking.track_counters(memory, node, grace, overlapped)
     tracking.track_cards(memory, node)

@@ -5,20 +5,19 @@ import json
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, NamedTuple
 
 from slurm_gpucheck.model.errors import GpucheckError
-from slurm_gpucheck.model.results import Finding, GpuIdentity
+from slurm_gpucheck.model.results import GpuIdentity
 from slurm_gpucheck.model.snapshot import KernelEvent, Rise
 from slurm_gpucheck.probes import host
 from slurm_gpucheck.system.files import write_atomically
 from slurm_gpucheck.system.locations import node_name, state_dir
 
 VERSION = 1
-JOURNAL_ENTRIES = 200
 _LOCK_SECONDS = 3.0
-_DAMAGED = (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError)
+DAMAGED = (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError)
 _EVENT_TYPES = (str, str, int, str, str, float, float, int)
 
 
@@ -29,15 +28,8 @@ class JobRecord(NamedTuple):
     known: tuple[str, ...] = ()  # what its prolog already found
 
 
-class Entry(NamedTuple):
-    time: float
-    boot_id: str
-    phase: str
-    finding: Finding
-
-
 class NodeState:
-    """All but the profile's choice starts afresh with each boot. Raises one of _DAMAGED for bad data."""
+    """All but the profile's choice starts afresh with each boot. Raises one of DAMAGED for bad data."""
 
     def __init__(self, data: dict[str, Any], boot_id: str) -> None:
         self.boot_id = boot_id
@@ -46,6 +38,7 @@ class NodeState:
         data = data if data.get("boot_id") == boot_id else {}
         self.saved_at = float(data.get("saved_at", 0))  # on the monotonic clock
         self.cursor = None if data.get("cursor") is None else int(data["cursor"])
+        self.forgiven_to = int(data.get("forgiven_to", -1))  # a sequence number of the kernel's log
         self.repaired = bool(data.get("repaired"))
         self.fabric_manager = int(data.get("fabric_manager", 0))
         self.events = [_event(row) for row in data.get("events", ())]
@@ -58,9 +51,11 @@ class NodeState:
         self.jobs = {job: _job(*row) for job, row in data.get("jobs", {}).items()}
         self.cards = {at: GpuIdentity(*map(str, row)) for at, row in data.get("cards", {}).items()}
 
-    def forgive(self) -> None:
-        """The counters' next readings become their new zero."""
-        self.events, self.counters, self.rises, self.streaks = [], {}, {}, {}
+    def forgive(self, sequence: int) -> None:
+        """Forgets kernel events up to that record. The counters' next readings become their new zero."""
+        self.forgiven_to = sequence
+        self.events = [event for event in self.events if event.sequence > sequence]
+        self.counters, self.rises, self.streaks = {}, {}, {}
         self.repaired = True
 
 
@@ -75,11 +70,11 @@ class Stored:
         # The copy made at the last repair keeps a lost file from bringing repaired faults back.
         for name in ("state.json", "repaired.json"):
             try:
-                self.state = NodeState(_read(name), boot_id)
+                self.state = NodeState(read_file(name), boot_id)
                 return
             except FileNotFoundError:
                 continue
-            except _DAMAGED:
+            except DAMAGED:
                 self.notice = f"{path_of(name)} was damaged, and has been started afresh"
             except (OSError, GpucheckError) as error:
                 self.problem = f"node state cannot be used: {error}"
@@ -89,7 +84,7 @@ class Stored:
         if self.problem is None:
             self.state.saved_at = time.monotonic()
             try:
-                _write(name, vars(self.state))
+                write_file(name, vars(self.state))
             except OSError as error:
                 self.problem = f"{path_of(name)} cannot be saved: {error.strerror}"
 
@@ -118,41 +113,15 @@ def locked() -> Iterator[Stored]:
 
 
 def clear_latches() -> None:
-    """After a verified repair or a release: forgets kernel events, counter rises and the last profile."""
-    from slurm_gpucheck.probes import kmsg
+    from slurm_gpucheck.node import latches
 
-    with locked() as stored:
-        stored.state.cursor = kmsg.read(stored.state.cursor)[1]
-        stored.state.forgive()
-        stored.state.profile = ""
-        stored.save()
-        stored.save("repaired.json")
-    if stored.problem:
-        raise GpucheckError(stored.problem)
+    latches.clear()
 
 
-def journal() -> list[Entry]:
-    """Recent warnings and failures, oldest first. It outlives a reboot."""
-    try:
-        rows = _read("journal.json")["entries"]
-        return [Entry(float(at), str(boot), str(phase), Finding.from_json(f)) for at, boot, phase, f in rows]
-    except (OSError, *_DAMAGED):
-        return []
+def journal() -> list[Any]:
+    from slurm_gpucheck.node.journal import read
 
-
-def add_to_journal(boot_id: str, phase: str, findings: list[Finding]) -> None:
-    """A finding that stands is entered once in each boot."""
-    with locked() as stored, suppress(OSError, GpucheckError):
-        entries = journal()
-        known = {_identity(entry.finding) for entry in entries if entry.boot_id == boot_id}
-        new = [Entry(time.time(), boot_id, phase, f) for f in findings if _identity(f) not in known]
-        if new and stored.problem is None:
-            rows = [[*entry[:3], entry.finding.to_json()] for entry in (entries + new)[-JOURNAL_ENTRIES:]]
-            _write("journal.json", {"entries": rows})
-
-
-def _identity(finding: Finding) -> tuple[object, ...]:
-    return finding.check, finding.device, finding.status, finding.job, finding.evidence[:1]
+    return read()
 
 
 def _acquire(lock: int) -> None:
@@ -166,7 +135,7 @@ def _acquire(lock: int) -> None:
             time.sleep(0.003)
 
 
-def _read(name: str) -> dict[str, Any]:
+def read_file(name: str) -> dict[str, Any]:
     with open(path_of(name), "rb") as file:
         data: dict[str, Any] = json.load(file)
     if data["version"] > VERSION:
@@ -174,14 +143,15 @@ def _read(name: str) -> dict[str, Any]:
     return data
 
 
-def _write(name: str, data: dict[str, Any]) -> None:
+def write_file(name: str, data: dict[str, Any]) -> None:
     write_atomically(path_of(name), json.dumps({"version": VERSION, **data}, separators=(",", ":")))
 
 
 def _event(row: list[Any]) -> KernelEvent:
-    *fixed, _, _, job = row
+    fixed, job = row[:8], row[10]
+    sequence = int(row[11]) if len(row) > 11 else -1
     values: list[Any] = [kind(value) for kind, value in zip(_EVENT_TYPES, fixed, strict=True)]
-    return KernelEvent(*values)._replace(job=job and str(job))
+    return KernelEvent(*values)._replace(job=job and str(job), sequence=sequence)
 
 
 def _job(gpus: list[Any], ended: Any, counters: dict[str, Any], known: list[Any]) -> JobRecord:

@@ -62,6 +62,8 @@ def _thinned(rises: list[Rise]) -> list[Rise]:
 
 def track_kernel_log(state: NodeState, node: Snapshot, job: Job | None) -> KernelLog:
     """Latches the new events, each with the job that had its GPU. Call it before `track_job`."""
+    if state.forgiven_to > (state.cursor or -1):
+        state.cursor = state.forgiven_to
     log, state.cursor = kmsg.read(state.cursor)
     running = {job_id: record.gpus for job_id, record in state.jobs.items() if not record.ended}
     if job and node.phase == "epilog":

@@ -50,10 +50,18 @@ def read(cursor: int | None) -> tuple[KernelLog, int | None]:
             if event := recognise(message, named_gpu):
                 microseconds = header.partition(",")[0]
                 seconds = int(microseconds) / 1e6 if microseconds.isdecimal() else 0.0
-                merge(events, event._replace(first=seconds, last=seconds))
+                merge(events, event._replace(first=seconds, last=seconds, sequence=sequence))
     except OSError as error:
         problem = f"{rooted('/dev/kmsg')} cannot be read: {error.strerror}"
     return KernelLog(tuple(events.values()), lost, problem), cursor
+
+
+def last_sequence() -> int:
+    """The number of the newest record; -1 if there is none, or the log cannot be read."""
+    try:
+        return max((sequence for _, sequence, _ in _records()), default=-1)
+    except OSError:
+        return -1
 
 
 def merge(events: dict[tuple[object, ...], KernelEvent], event: KernelEvent) -> None:

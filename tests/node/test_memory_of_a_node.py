@@ -5,6 +5,8 @@ import os
 
 import pytest
 
+from slurm_gpucheck.node import latches
+
 PORT = "sys/class/infiniband/mlx5_3/ports/1"
 XID = "NVRM: Xid (PCI:0000:2a:00): {}, pid=7, name=python3, something"
 JOB = {"SLURM_JOB_ID": "42", "SLURM_JOB_GPUS": "1"}
@@ -16,6 +18,21 @@ def test_a_fatal_xid_stays_until_a_reboot_or_a_repair(node):
         assert [node.check()["status"] for _ in range(2)] == ["fail", "fail"]
         cure()
         assert node.check()["status"] == "pass"
+
+
+@pytest.mark.parametrize("a_hook_ran", [False, True])
+def test_a_reset_forgives_only_what_came_before_it(node, monkeypatch, a_hook_ran):
+    for name, value in node.environment().items():
+        monkeypatch.setenv(name, value)
+    node.log(XID.format(95))
+    node.check()
+    mark = latches.mark()
+    node.log(XID.format(79))
+    if a_hook_ran:
+        node.check()
+    latches.clear(up_to=mark)
+    (finding,) = node.check()["findings"]
+    assert "Xid 79" in finding["message"]
 
 
 def test_a_fault_survives_a_flood_that_overwrites_it(node):
