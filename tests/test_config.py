@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from slurm_gpucheck.checks.runner import Runner
 from slurm_gpucheck.config import SECTIONS, Config, load, section_class
 from slurm_gpucheck.model.errors import ConfigError, GpucheckError
-from slurm_gpucheck.model.results import Reason, Withheld
+from slurm_gpucheck.model.reason import Reason, Withheld
 from slurm_gpucheck.setup.layout import shipped
 from slurm_gpucheck.system.hostlist import expand, fold
 
@@ -83,7 +83,7 @@ def test_any_value_is_refused_or_has_its_keys_type(place, value):
 def test_any_text_makes_a_one_line_reason_that_keeps_its_action_and_check(text):
     written = str(reason := Reason("rma", text, "xid"))
     for seen in (written, f"{written} : reboot issued"):
-        assert seen.isprintable() and Reason.parse(seen)[::2] == ("rma", "xid")
+        assert seen.isprintable() and Reason.parse(seen)[:3:2] == ("rma", "xid")
     assert Withheld.parse(str(Withheld("observe", reason))).reason == Reason.parse(written)
 
 

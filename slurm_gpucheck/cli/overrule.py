@@ -16,7 +16,8 @@ from slurm_gpucheck.config.general import DEEP_CHECKS
 from slurm_gpucheck.drain import overrides
 from slurm_gpucheck.history.model import Event, Kind
 from slurm_gpucheck.model.errors import GpucheckError
-from slurm_gpucheck.model.results import SCHEMA, Reason, Status
+from slurm_gpucheck.model.reason import Reason
+from slurm_gpucheck.model.results import SCHEMA, Status
 from slurm_gpucheck.model.text import clock, suggestion
 from slurm_gpucheck.slurm.model import Node
 from slurm_gpucheck.sweeper import reasons

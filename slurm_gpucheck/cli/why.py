@@ -11,7 +11,8 @@ from slurm_gpucheck.cli.output import json_option, notice, print_json, print_lin
 from slurm_gpucheck.cli.settings import connect, load_config, open_history
 from slurm_gpucheck.history.model import Event, Kind
 from slurm_gpucheck.model.errors import GpucheckError, SlurmError
-from slurm_gpucheck.model.results import SCHEMA, Action, Finding, Report, Status, Withheld
+from slurm_gpucheck.model.reason import Withheld
+from slurm_gpucheck.model.results import SCHEMA, Action, Finding, Report, Status
 from slurm_gpucheck.model.text import clock, span
 from slurm_gpucheck.review import fleet, story
 from slurm_gpucheck.review.advice import advice_for

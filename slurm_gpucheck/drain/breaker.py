@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 from slurm_gpucheck.checks.registry import all_checks
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.breaker import BreakerSettings
-from slurm_gpucheck.model.results import LONG_OUT, Withheld
+from slurm_gpucheck.model.reason import Withheld
 from slurm_gpucheck.slurm.model import Node, Reservation
 from slurm_gpucheck.system.hostlist import expand
 
@@ -37,7 +37,7 @@ def storms(
         if (reason := node.our_reason) and reason.word not in _BY_A_PERSON:
             drained[reason.check] += 1
             fresh = now - (node.reason_time or now) <= settings.window_seconds
-            recent[reason.check] += fresh and LONG_OUT not in reason.text
+            recent[reason.check] += fresh and not reason.is_retest
         elif node.comment and (held := Withheld.parse(node.comment)) and held.why == "breaker":
             withheld.add(held.reason.check)
     in_service = {node.name for node in nodes if not node.out_of_service}

@@ -10,7 +10,8 @@ from slurm_gpucheck.config.general import SlurmSettings
 from slurm_gpucheck.drain.restraint import restrain
 from slurm_gpucheck.hook import log
 from slurm_gpucheck.hook.run import PUBLISHED
-from slurm_gpucheck.model.results import REASON_PREFIX, Finding, Reason, Report, Status, Withheld
+from slurm_gpucheck.model.reason import PREFIX, Reason, Withheld
+from slurm_gpucheck.model.results import Finding, Report, Status
 from slurm_gpucheck.model.snapshot import Job
 from slurm_gpucheck.node import state
 from slurm_gpucheck.slurm.commands import CommandSlurm
@@ -73,7 +74,7 @@ class Verdict:
         if self.phase == "prolog" and (written or "drain" in node.states):
             self.requeue()
         if self.job and self.phase == "prolog":  # Slurm refuses to update a job that has ended
-            told = f"{REASON_PREFIX}{node.name}: {report.reason.removeprefix(REASON_PREFIX)}"
+            told = f"{PREFIX}{node.name}: {report.reason.removeprefix(PREFIX)}"
             slurm.set_admin_comment(self.job.id, told)
         self._publish(report.node, "", "")
 

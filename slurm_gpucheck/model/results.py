@@ -7,20 +7,17 @@ from collections.abc import Iterable, Mapping
 from enum import Enum
 from typing import Any, NamedTuple
 
-from slurm_gpucheck.model.text import one_line
-
 SCHEMA = 1
-REASON_PREFIX = "gpucheck: "
-MAX_REASON_TEXT = 220
-LONG_OUT = "; out since "  # in a reason that the sweeper has written again, long after the drain
 
 
-class _Word(str, Enum):
+class Word(str, Enum):
+    """An enum that prints, and is stored, as its value."""
+
     def __str__(self) -> str:
         return str(self.value)
 
 
-class Status(_Word):
+class Status(Word):
     """In rising order of weight."""
 
     SKIP = "skip"
@@ -34,7 +31,7 @@ class Status(_Word):
         return {"warn": 1, "fail": 2, "unknown": 3}.get(self.value, 0)
 
 
-class Action(_Word):
+class Action(Word):
     """What repairs a fault, in rising order of cost."""
 
     NONE = "none"
@@ -100,39 +97,6 @@ class GpuIdentity(NamedTuple):
     model: str | None = None
 
 
-class Reason(NamedTuple):
-    """A drain reason of ours: `gpucheck: WORD TEXT [CHECK]`.
-
-    The word is an action, or a sweeper's state such as `testing`. The check's name lets hooks and
-    `status` group nodes by cause from Slurm alone.
-    """
-
-    word: str
-    text: str = ""
-    check: str | None = None
-
-    def __str__(self) -> str:
-        # scontrol strips a final double quote, and the sweeper compares what it wrote with what it reads.
-        text = one_line(self.text, MAX_REASON_TEXT).replace('"', "'")
-        return f"{REASON_PREFIX}{self.word} {text}".rstrip() + (f" [{self.check}]" if self.check else "")
-
-    @property
-    def action(self) -> Action | None:
-        return next((action for action in Action if action.value == self.word), None)
-
-    @classmethod
-    def parse(cls, reason: str) -> "Reason | None":
-        """None for anyone else's reason. What Slurm appends, such as ` : reboot issued`, is dropped."""
-        if not reason.startswith(REASON_PREFIX):
-            return None
-        word, _, rest = reason.removeprefix(REASON_PREFIX).partition(" ")
-        text, bracket, tail = f" {rest}".rpartition(" [")
-        check, closed, appended = tail.partition("]")
-        if bracket and closed and " " not in check and (not appended or appended.startswith(" : ")):
-            return cls(word, text.strip(), check)
-        return cls(word, rest)
-
-
 class Report(NamedTuple):
     node: str
     findings: tuple[Finding, ...] = ()
@@ -140,6 +104,7 @@ class Report(NamedTuple):
     gpus: tuple[GpuIdentity, ...] = ()
     boot_id: str | None = None
     deep: bool = False  # a deep suite passes only with proof: each check gives at least one finding
+    judged: tuple[str, ...] = ()  # the fast checks and site commands that the node has, in whichever mode
 
     @property
     def status(self) -> Status:
@@ -158,15 +123,17 @@ class Report(NamedTuple):
 
     @property
     def action(self) -> Action:
-        return lead.action if (lead := self.lead) else Action.NONE
+        lead = self.lead
+        return lead.action if lead else Action.NONE
 
     @property
     def reason(self) -> str:
-        lead = self.lead
-        if lead is None:
-            return "" if self.status is Status.PASS else str(Reason("none", "no check ran"))
-        more = f" +{len(self.failures) - 1} more" if len(self.failures) > 1 else ""
-        return str(Reason(lead.action.value, lead.message + more, lead.check))
+        """The drain reason that says this, or nothing for a pass."""
+        if self.status is Status.PASS:
+            return ""
+        from slurm_gpucheck.model.reason import Reason  # a healthy hook never loads the grammar
+
+        return str(Reason.of(self))
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -180,6 +147,7 @@ class Report(NamedTuple):
             "gpus": [gpu._asdict() for gpu in self.gpus],
             "boot_id": self.boot_id,
             "deep": self.deep,
+            "judged": list(self.judged),
         }
 
     @classmethod
@@ -196,22 +164,5 @@ class Report(NamedTuple):
             rows("gpus", GpuIdentity),
             data.get("boot_id"),
             bool(data.get("deep")),
+            tuple(data.get("judged", ())),
         )
-
-
-class Withheld(NamedTuple):
-    """A drain that a hook did not make, in the node's Comment: `gpucheck: (WHY) WORD TEXT [CHECK]`."""
-
-    why: str  # observe, breaker, paused or silenced
-    reason: Reason
-
-    def __str__(self) -> str:
-        return f"{REASON_PREFIX}({self.why}) {str(self.reason).removeprefix(REASON_PREFIX)}"
-
-    @classmethod
-    def parse(cls, comment: str) -> "Withheld | None":
-        """None for anyone else's comment."""
-        why, closed, rest = comment.removeprefix(f"{REASON_PREFIX}(").partition(") ")
-        reason = Reason.parse(REASON_PREFIX + rest)
-        ours = comment.startswith(f"{REASON_PREFIX}(") and closed and why.isalpha()
-        return cls(why, reason) if ours and reason else None

@@ -8,7 +8,7 @@ import prometheus_client as prometheus
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from slurm_gpucheck.config.operations import NOTICE_KINDS
-from slurm_gpucheck.model.results import Withheld
+from slurm_gpucheck.model.reason import Withheld
 from slurm_gpucheck.model.text import one_line
 from slurm_gpucheck.slurm.model import Node
 

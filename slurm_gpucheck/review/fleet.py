@@ -9,7 +9,8 @@ from slurm_gpucheck.config.breaker import BreakerSettings
 from slurm_gpucheck.drain import overrides
 from slurm_gpucheck.drain.breaker import shareable_checks, storms
 from slurm_gpucheck.history.model import Record
-from slurm_gpucheck.model.results import LONG_OUT, SCHEMA, Action, Finding, Reason, Report, Status, Withheld
+from slurm_gpucheck.model.reason import Reason, Withheld
+from slurm_gpucheck.model.results import SCHEMA, Action, Finding, Report, Status
 from slurm_gpucheck.model.text import span
 from slurm_gpucheck.slurm.model import Node, Reservation
 from slurm_gpucheck.sweeper.planning import FOR_A_PERSON
@@ -37,7 +38,7 @@ class Absence(NamedTuple):
 
     @property
     def text(self) -> str:
-        return self.reason.text.partition(LONG_OUT)[0] if self.reason else self.node.reason
+        return self.reason.text if self.reason else self.node.reason
 
     def to_json(self) -> dict[str, Any]:
         action = (self.reason and self.reason.action) or Action.NONE

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from slurm_gpucheck.history.model import Event, Kind
 from slurm_gpucheck.history.reader import HistoryReader
 from slurm_gpucheck.model.errors import SlurmError
-from slurm_gpucheck.model.results import REASON_PREFIX, Action, Finding, Reason, Status
+from slurm_gpucheck.model.reason import PREFIX, Reason
+from slurm_gpucheck.model.results import Action, Finding, Status
 from slurm_gpucheck.node import state
 from slurm_gpucheck.slurm.commands import CommandSlurm
 from slurm_gpucheck.slurm.model import Job
@@ -81,8 +82,8 @@ def of_job(history: HistoryReader, slurm: CommandSlurm, job_id: str, now: float)
         during = history.events(nodes=names, kinds=[Kind.FINDING], since=start, until=end)
         events += [e for e in during if e.status == "fail" and e.job is None and e.actor == "hook"]
 
-    told = re.findall(rf"{REASON_PREFIX}([\w.-]+): (.*?\])", job.admin_comment if job else "")
-    reasons = [(name, Reason.parse(REASON_PREFIX + text), start) for name, text in told]
+    told = re.findall(rf"{PREFIX}([\w.-]+): (.*?\])", job.admin_comment if job else "")
+    reasons = [(name, Reason.parse(PREFIX + text), start) for name, text in told]
     for node in (node for node in nodes if node.our_reason and node.our_reason.action):
         named = re.search(rf"\bjob {job_id}\b", node.reason)
         if named or (

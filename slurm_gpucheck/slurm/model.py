@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from slurm_gpucheck.model.results import Reason
+from slurm_gpucheck.model.reason import Reason
 
 RESERVATION_PREFIX = "gpucheck-"
 FENCE_PREFIX = f"{RESERVATION_PREFIX}test."

@@ -12,7 +12,7 @@ from collections.abc import Mapping
 
 from slurm_gpucheck.history.model import Record
 from slurm_gpucheck.model.errors import GpucheckError
-from slurm_gpucheck.model.results import Reason
+from slurm_gpucheck.model.reason import Reason
 from slurm_gpucheck.remote.steps import Cancelled
 from slurm_gpucheck.scan.allocation import common_partitions, gpu_request
 from slurm_gpucheck.slurm.model import Node, fence_name

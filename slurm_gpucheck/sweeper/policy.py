@@ -8,7 +8,8 @@ from slurm_gpucheck.config.general import DEEP_CHECKS
 from slurm_gpucheck.config.sweeper import SweeperSettings
 from slurm_gpucheck.drain.overrides import Overrides
 from slurm_gpucheck.history.model import Event, Kind, Record
-from slurm_gpucheck.model.results import Action, Finding, Reason, Report, Status
+from slurm_gpucheck.model.reason import Reason
+from slurm_gpucheck.model.results import Action, Finding, Report, Status
 from slurm_gpucheck.node import boot_proof
 from slurm_gpucheck.slurm.model import Node
 from slurm_gpucheck.sweeper import reasons

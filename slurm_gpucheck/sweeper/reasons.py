@@ -1,10 +1,9 @@
 """The drain reasons that carry a state, besides those that start with an action."""
 
 import re
-import time
 from typing import NamedTuple
 
-from slurm_gpucheck.model.results import LONG_OUT, MAX_REASON_TEXT, Reason
+from slurm_gpucheck.model.reason import Reason
 from slurm_gpucheck.slurm.model import Node
 
 TESTING, HELD, RELEASED, BURN_IN = "testing", "held", "released", "burn-in"
@@ -51,7 +50,4 @@ def is_free_to_write(node: Node, reason: str) -> bool:
 
 def dated(reason: Reason, since: float, old: bool) -> str:
     """Each drain renews Slurm's time. The date tells the breaker, and people, that the fault is no news."""
-    date = f"{LONG_OUT}{time.strftime('%Y-%m-%d %H:%M', time.localtime(since))}" if old else ""
-    return str(
-        reason._replace(text=reason.text.partition(LONG_OUT)[0][: MAX_REASON_TEXT - 30].rstrip() + date)
-    )
+    return str(reason.dated(since) if old else reason)

@@ -6,7 +6,8 @@ import time
 
 from slurm_gpucheck.history.model import Event, Kind
 from slurm_gpucheck.history.store import History
-from slurm_gpucheck.model.results import Action, Finding, Measurement, Reason, Report, Status
+from slurm_gpucheck.model.reason import Reason
+from slurm_gpucheck.model.results import Action, Finding, Measurement, Report, Status
 
 FAULTS = [
     Finding("port-state", Status.FAIL, "mlx5_3 is DOWN, expected ACTIVE", Action.RECHECK),

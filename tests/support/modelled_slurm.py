@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from types import SimpleNamespace
 
-from slurm_gpucheck.model.results import Action, Finding, Reason, Report, Status
+from slurm_gpucheck.model.reason import Reason
+from slurm_gpucheck.model.results import Action, Finding, Report, Status
 from slurm_gpucheck.model.snapshot import Snapshot
 from slurm_gpucheck.probes import saved
 from slurm_gpucheck.remote.steps import Answer, Cancelled

@@ -17,8 +17,9 @@ from slurm_gpucheck.drain.overrides import Override
 from slurm_gpucheck.history.schema import TABLES
 from slurm_gpucheck.history.store import History
 from slurm_gpucheck.model.errors import GpucheckError, SlurmError
-from slurm_gpucheck.model.results import Action, Reason, Report
-from slurm_gpucheck.sweeper import fence, policy, reasons, sweeper
+from slurm_gpucheck.model.reason import Reason
+from slurm_gpucheck.model.results import Action, Report
+from slurm_gpucheck.sweeper import fence, policy, reasons, sweeper, test_run
 from slurm_gpucheck.sweeper.context import Context
 from tests.support.modelled_slurm import SHARED, Fault, ModelledSlurm, ModelledSteps
 
