@@ -50,7 +50,7 @@ def configcheck(
     from slurm_gpucheck.review import drift
 
     config, expected = load_config(), drift.load_golden(golden) if golden else None
-    answers = (
+    answers: dict[str, Any] = (
         {node_name(): Answer(inventory.collect(config, devices=True))}
         if local
         else _collect(config, nodes, partition)
@@ -89,7 +89,7 @@ def configcheck(
     finish(status)
 
 
-def _collect(config: Config, hosts: str, partition: str) -> dict[str, Answer]:
+def _collect(config: Config, hosts: str, partition: str) -> dict[str, Any]:
     """Root needs no allocation, so busy and drained nodes are read too."""
     from slurm_gpucheck.config.scan import ScanSettings
     from slurm_gpucheck.scan import allocation
@@ -106,7 +106,7 @@ def _collect(config: Config, hosts: str, partition: str) -> dict[str, Answer]:
         raise GpucheckError(
             f"Slurm has no node {hostlist.fold(missing)}" + f" in {partition}" * bool(partition)
         )
-    silent = {
+    silent: dict[str, Any] = {
         node.name: Answer(problem="it is down, or does not answer") for node in nodes if not node.answers
     }
     return silent | Steps(config).each([node.name for node in nodes if node.answers], task, _SECONDS)

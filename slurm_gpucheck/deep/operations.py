@@ -1,12 +1,15 @@
 """What the controlling side can ask of a node. Each operation takes the node's config, and returns JSON."""
 
 import importlib
+import json
 import os
 import signal
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from slurm_gpucheck.config import Config
+from slurm_gpucheck.remote.task import Task
 
 # Name -> module and function, imported on use.
 OPERATIONS = {
@@ -25,6 +28,18 @@ OPERATIONS = {
     "repaired": "deep.repair:repaired",
     "inventory": "deep.inventory:collect",
 }
+
+
+@dataclass(frozen=True)
+class Operation(Task[Any]):
+    request: dict[str, Any]
+
+    @property
+    def has_heartbeat(self) -> bool:  # type: ignore[override]
+        return bool(self.request["op"] != "exec")
+
+    def run(self, config: Config) -> Any:
+        return json.loads(json.dumps(perform(config, self.request)))
 
 
 def perform(config: Config, task: Mapping[str, Any]) -> Any:

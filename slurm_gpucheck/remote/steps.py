@@ -1,5 +1,6 @@
 """Running tasks on nodes as job steps. A task goes in on standard input, and its answer comes back framed."""
 
+import importlib
 import json
 import math
 import os
@@ -12,30 +13,26 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import IO, Any, NamedTuple
+from typing import IO, Any, overload
 
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.general import SlurmSettings
 from slurm_gpucheck.config.sweeper import SweeperSettings
 from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.model.text import one_line
+from slurm_gpucheck.remote import protocol
 from slurm_gpucheck.remote.frames import HEARTBEAT_SECONDS, Decoder
+from slurm_gpucheck.remote.task import Answer as Answer
+from slurm_gpucheck.remote.task import R, Task
 from slurm_gpucheck.slurm.runner import Runner
 from slurm_gpucheck.system.hostlist import fold
 
-Task = dict[str, Any]  # "op" names one of the node's operations, and the rest are its arguments
 MAX_STEPS = 64  # at once; more groups than this share steps
 LAUNCH_SECONDS = 90.0  # allows for a prolog, and for Python on a cold file system
 _TIDY_SECONDS = 10.0
 _SILENCE_SECONDS = 10 * HEARTBEAT_SECONDS
 _NOT_LAUNCHED = re.compile(r"Task launch for \S+ failed on node (\S+): (.*)")
 _CONNECTION = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
-
-
-class Answer(NamedTuple):
-    value: Any = None
-    problem: str = ""  # why there is no value
-    lost: bool = False  # the node said nothing at all
 
 
 class Cancelled(GpucheckError):
@@ -52,17 +49,32 @@ class Steps:
         self.command = config.section(SweeperSettings).command or os.path.abspath(sys.argv[0])
         self.stop = stop or threading.Event()
 
-    def each(self, nodes: Sequence[str], task: Task, seconds: float) -> dict[str, Answer]:
+    @overload
+    def each(self, nodes: Sequence[str], task: Task[R], seconds: float) -> dict[str, Answer[R]]: ...
+
+    @overload
+    def each(self, nodes: Sequence[str], task: dict[str, Any], seconds: float) -> dict[str, Any]: ...
+
+    def each(self, nodes: Sequence[str], task: Any, seconds: float) -> dict[str, Any]:
         """The same task on nodes that do not depend on each other."""
         return self.run([{node: task} for node in nodes], seconds)
 
-    def run(self, groups: Sequence[Mapping[str, Task]], seconds: float) -> dict[str, Answer]:
+    @overload
+    def run(self, groups: Sequence[Mapping[str, Task[R]]], seconds: float) -> dict[str, Answer[R]]: ...
+
+    @overload
+    def run(self, groups: Sequence[Mapping[str, dict[str, Any]]], seconds: float) -> dict[str, Any]: ...
+
+    def run(self, groups: Sequence[Mapping[str, Any]], seconds: float) -> dict[str, Any]:
         """All groups at once. A group's nodes work together, so one that cannot start ends its group."""
         if not groups:
             return {}
         # Outside a job there is one step in all: the work is short, and each step costs a prolog.
         size = math.ceil(len(groups) / MAX_STEPS) if self.job_id else len(groups)
-        shares = [groups[at : at + size] for at in range(0, len(groups), size)]
+        typed: list[dict[str, Task[Any]]] = [
+            {node: _typed(task) for node, task in group.items()} for group in groups
+        ]
+        shares = [typed[at : at + size] for at in range(0, len(groups), size)]
         with ThreadPoolExecutor(len(shares)) as pool:
             try:
                 parts = list(pool.map(lambda share: self._run_share(share, seconds), shares))
@@ -71,15 +83,17 @@ class Steps:
                 raise
         return {node: answer for part in parts for node, answer in part.items()}
 
-    def program(self, nodes: Sequence[str], per_node: int, task: Task, seconds: float) -> str:
+    def program(
+        self, nodes: Sequence[str], per_node: int, task: Task[object] | dict[str, Any], seconds: float
+    ) -> str:
         """The output of an MPI program, which the operation `exec` starts in place of itself."""
         options = [f"--mpi={self.runner.settings.mpi}", "--kill-on-bad-exit=1"]
-        decoder = self._step(dict.fromkeys(nodes, task), seconds, per_node, options)
+        decoder = self._step(dict.fromkeys(nodes, _typed(task)), seconds, per_node, options)
         return "\n".join(decoder.other_lines)
 
-    def _run_share(self, groups: Sequence[Mapping[str, Task]], seconds: float) -> dict[str, Answer]:
+    def _run_share(self, groups: Sequence[Mapping[str, Task[R]]], seconds: float) -> dict[str, Answer[R]]:
         """Slurm aborts a step if one node does not launch, so the step is repeated without that node."""
-        answers: dict[str, Answer] = {}
+        answers: dict[str, Answer[R]] = {}
         while groups:
             tasks = {node: task for group in groups for node, task in group.items()}
             decoder = self._step(tasks, seconds, 1, ["--mpi=none", "--kill-on-bad-exit=0"])
@@ -88,7 +102,7 @@ class Steps:
             said = next((line for line in reversed(decoder.other_lines) if line.strip()), "it fell silent")
             for node in tasks:
                 if node in decoder.values:
-                    answers[node] = Answer(**decoder.values[node])
+                    answers[node] = protocol.answer(tasks[node], decoder.values[node])
                 elif dead and node not in dead:
                     answers[node] = Answer(problem=f"its partner {fold(dead)} did not start")
                 else:
@@ -100,7 +114,9 @@ class Steps:
             ]
         return answers
 
-    def _step(self, tasks: Mapping[str, Task], seconds: float, per_node: int, options: list[str]) -> Decoder:
+    def _step(
+        self, tasks: Mapping[str, Task[object]], seconds: float, per_node: int, options: list[str]
+    ) -> Decoder:
         if self.stop.is_set():
             raise Cancelled("the test was stopped")
         where = [f"--jobid={self.job_id}", "--overlap", "--whole"] if self.job_id else ["--no-allocate"]
@@ -116,12 +132,12 @@ class Steps:
         )  # fmt: skip
         assert srun.stdin and srun.stdout
         lines: queue.Queue[str | None] = queue.Queue()
-        threading.Thread(target=_send, args=(srun.stdin, _plan(tasks, seconds)), daemon=True).start()
+        threading.Thread(target=_send, args=(srun.stdin, protocol.plan(tasks, seconds)), daemon=True).start()
         threading.Thread(target=_receive, args=(srun.stdout, lines), daemon=True).start()
         decoder, began = Decoder(), time.monotonic()
         deadline, beating = (
             began + seconds + LAUNCH_SECONDS,
-            all(task["op"] != "exec" for task in tasks.values()),
+            all(task.has_heartbeat for task in tasks.values()),
         )
 
         def awaited(node: str) -> bool:
@@ -154,12 +170,13 @@ class Steps:
         return {k: v for k, v in inherited if k in _CONNECTION or not k.startswith(("SLURM", "SRUN_"))}
 
 
-def _plan(tasks: Mapping[str, Task], seconds: float) -> str:
-    """Every node reads the whole plan, so a task that many share is listed once."""
-    distinct = {id(task): task for task in tasks.values()}
-    places = {key: place for place, key in enumerate(distinct)}
-    nodes = {node: places[id(task)] for node, task in tasks.items()}
-    return json.dumps({"seconds": seconds, "tasks": list(distinct.values()), "nodes": nodes}) + "\n"
+def _typed(task: "Task[R] | dict[str, Any]") -> Task[R]:
+    if isinstance(task, Task):
+        return task
+    typed: Task[R] = importlib.import_module("slurm_gpucheck.deep.operations").Operation(
+        json.loads(json.dumps(task))
+    )
+    return typed
 
 
 def _send(pipe: IO[str], plan: str) -> None:

@@ -5,7 +5,6 @@ from typing import Any
 
 from slurm_gpucheck.config.storage import IngestSettings, StorageSettings
 from slurm_gpucheck.model.results import Measurement, Status
-from slurm_gpucheck.remote.steps import Answer
 from slurm_gpucheck.scan import clients, torch_jobs
 from slurm_gpucheck.scan.session import Session
 
@@ -21,7 +20,7 @@ def run(session: Session) -> None:
     if not clients.has_path(session, CHECK, storage.path):
         return
 
-    def launch(nodes: Sequence[str], **changes: Any) -> dict[str, Answer]:
+    def launch(nodes: Sequence[str], **changes: Any) -> dict[str, Any]:
         sets = len(settings.sizes) * len(settings.formats)
         seconds = sets * (settings.seconds + settings.images * _SECONDS_AN_IMAGE)
         table = session.resolved[CHECK] | changes

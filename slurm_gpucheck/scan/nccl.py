@@ -4,12 +4,12 @@ import os
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from slurm_gpucheck.baseline import site
 from slurm_gpucheck.deep.fabric.ranks import NCCL_LOGGING
 from slurm_gpucheck.model.results import Action, Finding, Measurement, Status
-from slurm_gpucheck.remote.steps import MAX_STEPS, Answer
+from slurm_gpucheck.remote.steps import MAX_STEPS
 from slurm_gpucheck.scan import pairs, torch_jobs
 from slurm_gpucheck.scan.planner import Trial
 from slurm_gpucheck.scan.session import Session
@@ -161,7 +161,7 @@ class _Nccl:
         answers = torch_jobs.launch(self.session, parties, work="nccl", mib=mib)
         return [self._own(nodes, answers) for nodes in parties]
 
-    def _own(self, nodes: Sequence[str], answers: dict[str, Answer]) -> Outcome:
+    def _own(self, nodes: Sequence[str], answers: dict[str, Any]) -> Outcome:
         if found := torch_jobs.trouble(nodes, answers):
             return Outcome(failure=found[1], out=pairs.absentees(nodes, answers))
         ranks = [rank for node in nodes for rank in answers[node].value["ranks"]]

@@ -2,11 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from slurm_gpucheck.baseline import site
 from slurm_gpucheck.model.results import Action, Finding, Measurement, Status
-from slurm_gpucheck.remote.steps import Answer
 from slurm_gpucheck.scan import planner
 from slurm_gpucheck.scan.planner import UPLINK, Assessment, Field, Trial
 from slurm_gpucheck.scan.session import Session
@@ -27,14 +26,14 @@ class PairCheck(NamedTuple):
     on_cpus: bool = False  # their timing is far noisier than a GPU's or a NIC's
 
 
-def absentees(pair: Sequence[str], answers: Mapping[str, Answer]) -> dict[str, str]:
+def absentees(pair: Sequence[str], answers: Mapping[str, Any]) -> dict[str, str]:
     """Who spoilt a trial. A node whose only problem is its partner's absence did not."""
     problems = {node: answers[node].problem for node in pair if answers[node].problem}
     lost = {node: why for node, why in problems.items() if answers[node].lost}
     return lost or {node: why for node, why in problems.items() if "partner" not in why}
 
 
-def unanswered(trial: Trial, answers: Mapping[str, Answer]) -> Trial | None:
+def unanswered(trial: Trial, answers: Mapping[str, Any]) -> Trial | None:
     """The trial's result, unless both nodes have given a value."""
     problem = next((answers[node].problem for node in trial.pair if answers[node].problem), "")
     return trial._replace(out=absentees(trial.pair, answers), failure=problem) if problem else None

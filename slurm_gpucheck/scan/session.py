@@ -15,14 +15,15 @@ from slurm_gpucheck.deep.fabric.rendezvous import PORTS_PER_PARTY, Party
 from slurm_gpucheck.deep.fabric.survey import Survey
 from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.model.results import Action, Finding, Measurement, Report, Status
-from slurm_gpucheck.remote.steps import Answer, Task
+from slurm_gpucheck.remote.steps import Answer
 from slurm_gpucheck.scan.request import Request
 
 _PORTS = 2000
+Task = dict[str, Any]
 
 
 class Launcher(Protocol):
-    def run(self, groups: Sequence[Mapping[str, Task]], seconds: float) -> dict[str, Answer]: ...
+    def run(self, groups: Sequence[Mapping[str, Task]], seconds: float) -> dict[str, Any]: ...
 
     def program(self, nodes: Sequence[str], per_node: int, task: Task, seconds: float) -> str: ...
 
@@ -32,7 +33,7 @@ class ThisNode(NamedTuple):
 
     config: Config
 
-    def run(self, groups: Sequence[Mapping[str, Task]], seconds: float) -> dict[str, Answer]:
+    def run(self, groups: Sequence[Mapping[str, Task]], seconds: float) -> dict[str, Any]:
         answers = {}
         for node, task in (item for group in groups for item in group.items()):
             try:
@@ -78,7 +79,7 @@ class Session:
     def subjects(self) -> list[str]:
         return [node for node in self.surveys if node not in self.setting.trusted]
 
-    def each(self, nodes: Iterable[str], task: Task, seconds: float) -> dict[str, Answer]:
+    def each(self, nodes: Iterable[str], task: Task, seconds: float) -> dict[str, Any]:
         return self.launcher.run([{node: task} for node in nodes], seconds)
 
     def party(self, nodes: Sequence[str]) -> Party:

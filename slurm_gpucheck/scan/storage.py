@@ -9,7 +9,6 @@ from slurm_gpucheck.config.storage import StorageSettings
 from slurm_gpucheck.deep.storage import workloads, workspace
 from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.model.results import Measurement, Status
-from slurm_gpucheck.remote.steps import Answer
 from slurm_gpucheck.scan import clients
 from slurm_gpucheck.scan.session import Session
 from slurm_gpucheck.tools import fio, mdtest
@@ -29,7 +28,7 @@ def run(session: Session) -> None:
         return
     with_mdtest = all("mdtest" in session.surveys[node].tools for node in nodes)
 
-    def launch(group: Sequence[str], **changes: Any) -> dict[str, Answer]:
+    def launch(group: Sequence[str], **changes: Any) -> dict[str, Any]:
         party = session.party(group)
         slow = [node for node, fault in session.request.faults.items() if fault == "slow"]
         task = {

@@ -6,7 +6,6 @@ from typing import Any
 from slurm_gpucheck.deep.fabric.rank import INSTALL_TORCH
 from slurm_gpucheck.deep.fabric.survey import Survey
 from slurm_gpucheck.model.results import Status
-from slurm_gpucheck.remote.steps import Answer
 from slurm_gpucheck.scan.session import Session
 
 ON_CPUS = " (over Gloo on CPUs: no GPU was tested)"
@@ -40,7 +39,7 @@ def note(session: Session, nodes: Sequence[str]) -> str:
 
 def launch(
     session: Session, parties: Sequence[Sequence[str]], seconds: float = 0, op: str = "ranks", **job: Any
-) -> dict[str, Answer]:
+) -> dict[str, Any]:
     """One job for each party, all at once. `seconds` are on top of the usual limit."""
     limit, tasks = session.settings.timeout_seconds + seconds, []
     for nodes in parties:
@@ -60,7 +59,7 @@ def launch(
     return answers
 
 
-def trouble(nodes: Sequence[str], answers: dict[str, Answer]) -> tuple[Status, str] | None:
+def trouble(nodes: Sequence[str], answers: dict[str, Any]) -> tuple[Status, str] | None:
     """Why a party has no result: `unknown` for the tool, `fail` for a job that ran and broke."""
     for node in nodes:
         if answers[node].problem:

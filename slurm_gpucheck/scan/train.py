@@ -7,7 +7,6 @@ from typing import Any
 
 from slurm_gpucheck.baseline import site
 from slurm_gpucheck.model.results import Action, Finding, Measurement, Status
-from slurm_gpucheck.remote.steps import Answer
 from slurm_gpucheck.scan import pairs, torch_jobs
 from slurm_gpucheck.scan.planner import Trial
 from slurm_gpucheck.scan.session import Session
@@ -80,7 +79,7 @@ class _Train:
                 found._replace(message=f"across {fold(good)}: {found.message}", action=Action.NONE)
             )
 
-    def _launch(self, parties: Sequence[Sequence[str]]) -> dict[str, Answer]:
+    def _launch(self, parties: Sequence[Sequence[str]]) -> dict[str, Any]:
         steps = self.session.settings.train_steps
         answers = torch_jobs.launch(self.session, parties, steps * _SECONDS_A_STEP, work="train", steps=steps)
         self.results |= {
