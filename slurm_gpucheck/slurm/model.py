@@ -1,13 +1,14 @@
-"""What we read from Slurm."""
+"""What we read from Slurm, and what we ask of it."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from slurm_gpucheck.model.reason import Reason
 
 RESERVATION_PREFIX = "gpucheck-"
 FENCE_PREFIX = f"{RESERVATION_PREFIX}test."
+_POWERED_DOWN = frozenset({"power_down", "powering_down", "powered_down"})
 _NOT_READY = frozenset(
     "completing not_responding no_respond fail invalid invalid_reg reboot_requested reboot_issued reboot "
     "power_down powered_down powering_down powering_up power_up".split()
@@ -23,6 +24,7 @@ class Node(NamedTuple):
     comment: str = ""
     partitions: tuple[str, ...] = ()  # those that are up
     gres: str = ""
+    extra: str = ""  # the node's Extra field: free text that survives a resume and a restart
 
     @property
     def out_of_service(self) -> bool:
@@ -38,6 +40,11 @@ class Node(NamedTuple):
     def answers(self) -> bool:
         """Whether its slurmd can be expected to start a task."""
         return self.states.isdisjoint(_NOT_READY - {"completing", "reboot_requested"} | {"down", "future"})
+
+    @property
+    def is_powered_down(self) -> bool:
+        """Whether Slurm's power saving has switched it off, or is about to."""
+        return not self.states.isdisjoint(_POWERED_DOWN) and "powering_up" not in self.states
 
     @property
     def available(self) -> bool:
@@ -101,3 +108,82 @@ class Job(NamedTuple):
     admin_comment: str = ""
     start: float | None = None
     end: float | None = None
+    uid: int | None = None
+    node_count: int = 0
+    comment: str = ""
+
+
+class JobDetails(NamedTuple):
+    """All that Slurm knows of one job. The name, the comment and the paths are its owner's text."""
+
+    id: str  # a plain number, for a task of an array too
+    state: str  # in lower case
+    uid: int
+    gid: int | None = None
+    user: str = ""
+    name: str = ""
+    nodes: str = ""  # a host list
+    batch_host: str = ""  # accounting does not keep it
+    start: float | None = None
+    end: float | None = None  # of a running job, when its time limit runs out
+    exit_code: int = 0
+    signal: int = 0
+    derived_exit_code: int = 0  # the highest among its steps
+    reason: str = ""
+    comment: str = ""
+    admin_comment: str = ""
+    workdir: str = ""
+    stdout: str = ""  # an absolute path; empty if Slurm does not know it
+    stderr: str = ""
+    array_job_id: str = ""
+    array_task_id: str = ""
+    failed_node: str = ""  # from accounting, in Slurm 23.02 and later
+    restarts: int = 0
+    is_batch: bool = False
+    may_requeue: bool = False
+    required_nodes: str = ""  # a host list
+    from_accounting: bool = False  # the controller has forgotten it
+
+
+class JobRequest(NamedTuple):
+    """A job of ours on exactly these nodes. By default it takes the whole of each."""
+
+    name: str
+    nodes: tuple[str, ...]
+    partitions: tuple[str, ...]  # it starts in any one of them
+    minutes: int
+    gpus_per_node: int = 0
+    script: str = ""  # of a batch job
+    reservation: str = ""
+    may_be_shortened: bool = True  # whether Slurm may cut its time limit to let it start
+    all_memory: bool = True  # else Slurm's default amount
+    cpus_per_node: int | None = None  # None: the whole node
+
+    @classmethod
+    def for_nodes(
+        cls, name: str, nodes: Sequence[Node], minutes: int, script: str = "", reservation: str = ""
+    ) -> "JobRequest":
+        """Asks for all GPUs of the nodes, in the partitions that they share."""
+        names = tuple(node.name for node in nodes)
+        gpus = min(node.gpus for node in nodes)
+        return cls(name, names, shared_partitions(nodes), minutes, gpus, script, reservation)
+
+
+def shared_partitions(nodes: Sequence[Node]) -> tuple[str, ...]:
+    """The partitions that are up and hold all of the nodes."""
+    return tuple(name for name in nodes[0].partitions if all(name in node.partitions for node in nodes))
+
+
+class StepRequest(NamedTuple):
+    """One command on each of some nodes."""
+
+    command: tuple[str, ...]
+    nodes: tuple[str, ...]
+    job_id: str | None = None  # None: outside any job, which only root may do, on drained nodes too
+    tasks_per_node: int = 1
+    mpi: bool = False  # the tasks form one MPI program, which ends when any of them fails
+
+
+class LaunchFailure(NamedTuple):
+    node: str
+    why: str

@@ -13,7 +13,8 @@ _USUAL_FOLDERS = (
     "/usr/bin:/usr/local/bin:/opt/slurm/bin:/usr/local/slurm/bin:/cm/shared/apps/slurm/current/bin"
 )
 # A person's defaults, such as SINFO_PARTITION, would change what we see or submit.
-_PERSONAL = ("SINFO_", "SQUEUE_", "SCONTROL_", "SCANCEL_", "SBATCH_", "SALLOC_")
+_PERSONAL = ("SINFO_", "SQUEUE_", "SCONTROL_", "SCANCEL_", "SBATCH_", "SALLOC_", "SACCT_")
+_CONNECTION = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 
 
 class Runner:
@@ -27,7 +28,7 @@ class Runner:
         self.settings, self.deadline, self.lock = settings, deadline, lock
 
     def program(self, name: str) -> str:
-        folders = self.settings.bin_dir or ":".join(filter(None, [os.environ.get("PATH"), _USUAL_FOLDERS]))
+        folders = self.settings.bin_dir or f"{os.environ.get('PATH', '')}:{_USUAL_FOLDERS}".lstrip(":")
         found = shutil.which(name, path=folders)
         if not found:
             raise SlurmError(f"{name} was not found: set [slurm] bin_dir to its folder")
@@ -38,6 +39,14 @@ class Runner:
         if self.settings.conf:
             env.setdefault("SLURM_CONF", self.settings.conf)
         return env
+
+    def environment_outside_job(self) -> dict[str, str]:
+        """Without an enclosing job's variables, which srun and salloc would take for options."""
+        return {
+            name: value
+            for name, value in self.environment().items()
+            if name in _CONNECTION or not name.startswith(("SLURM", "SRUN_"))
+        }
 
     def run(self, name: str, *arguments: str, stdin: str = "") -> str:
         """The command's output, with times as Unix seconds. Raises SlurmError."""

@@ -1,0 +1,13 @@
+"""The back end on Slurm's own commands. It is always there, and it is the only one that hooks use.
+
+The methods are documented in `slurm/interface.py`.
+"""
+
+from slurm_gpucheck.slurm.commands.job_control import JobControl
+from slurm_gpucheck.slurm.commands.nodes import NodeCommands
+from slurm_gpucheck.slurm.commands.reservations import ReservationCommands
+from slurm_gpucheck.slurm.commands.steps import StepCommands
+
+
+class CommandSlurm(NodeCommands, ReservationCommands, JobControl, StepCommands):
+    name = "Slurm's commands"

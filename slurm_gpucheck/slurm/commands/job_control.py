@@ -1,0 +1,135 @@
+"""Starting, changing and ending jobs, with sbatch, salloc, scontrol and scancel."""
+
+import re
+import signal
+import subprocess
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+
+from slurm_gpucheck.model.errors import SlurmError
+from slurm_gpucheck.slurm.commands.base import host_list, host_names
+from slurm_gpucheck.slurm.commands.job_queries import JobQueries
+from slurm_gpucheck.slurm.model import JobDetails, JobRequest
+
+_MAX_ADMIN_COMMENT = 4000
+_REQUEUE_SECONDS = 180.0  # the job's processes must end, and its epilogs run
+# salloc holds the nodes only while this command's input is open.
+_HOLD_UNTIL_INPUT_ENDS = ("sh", "-c", 'echo "job $SLURM_JOB_ID"; exec cat')
+
+
+class JobControl(JobQueries):
+    def submit(self, request: JobRequest | str, *old_options: str) -> str:
+        if isinstance(request, str):
+            options = (*old_options, *self.runner.settings.job_options)
+            return self.runner.run("sbatch", "--parsable", *options, stdin=request).strip().partition(";")[0]
+        batch_options = ["--parsable", "--no-requeue", "--chdir=/", "--output=/dev/null"]
+        output = self.runner.run("sbatch", *batch_options, *self._options(request), stdin=request.script)
+        return output.strip().partition(";")[0]
+
+    @contextmanager
+    def allocate(self, request: JobRequest, wait_seconds: float) -> Iterator[str]:
+        from slurm_gpucheck.system import process  # hooks never need it
+
+        options = [f"--immediate={int(wait_seconds)}", "--quiet", "--kill-command", *self._options(request)]
+        salloc = subprocess.Popen(
+            [self.runner.program("salloc"), *options, *_HOLD_UNTIL_INPUT_ENDS],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env=self.runner.environment_outside_job(),
+            start_new_session=True,
+        )
+        assert salloc.stdin and salloc.stdout
+        messages, job_id = [], None
+        try:
+            for line in salloc.stdout:
+                if granted := re.fullmatch(rb"job (\d+)\n", line):
+                    job_id = granted[1].decode()
+                    yield job_id
+                    return
+                messages.append(line.decode(errors="replace").strip())
+            raise SlurmError(f"no allocation: {' '.join(messages)}")
+        finally:
+            salloc.stdin.close()
+            if job_id is None:
+                salloc.send_signal(signal.SIGINT)
+            with suppress(subprocess.TimeoutExpired):
+                salloc.wait(self.runner.settings.timeout_seconds)
+            process.end(salloc)
+            salloc.stdout.close()
+
+    def cancel(self, job_ids: Sequence[str]) -> None:
+        if isinstance(job_ids, str):
+            job_ids = [job_ids]
+        if job_ids:
+            self.runner.run("scancel", "--quiet", *job_ids)
+
+    def requeue(self, job_id: str, excluded_nodes: Sequence[str] = ()) -> None:
+        job = self.job_details(job_id)
+        if job is None:
+            raise SlurmError(f"Slurm has no job {job_id}")
+        required = sorted(set(excluded_nodes) & set(host_names(job.required_nodes)))
+        if required:  # Slurm would accept that, and never start the job
+            raise SlurmError(f"job {job_id} asked for {host_list(required)} by name, so it cannot avoid them")
+        target = _exact_id(job)
+        if not excluded_nodes:
+            self.runner.run("scontrol", "requeue", target)
+            return
+        self.runner.run("scontrol", "requeuehold", target)
+        try:
+            self._wait_until_pending(job.id)
+            earlier = self.runner.run("squeue", "--noheader", "--all", f"--jobs={target}", "--format=%x")
+            excluded = sorted({*host_names(earlier.strip()), *excluded_nodes})
+            self._update_job(target, f"excnodelist={host_list(excluded)}")
+            self._update_job(target, "starttime=now")  # skips Slurm's wait after a requeue
+        finally:
+            self.runner.run("scontrol", "release", target)
+
+    def set_admin_comment(self, job_id: str, comment: str) -> None:
+        job = self.job_details(job_id)
+        if job is None:
+            raise SlurmError(f"Slurm has no job {job_id}")
+        if comment in job.admin_comment or len(job.admin_comment) >= _MAX_ADMIN_COMMENT:
+            return
+        whole = f"{job.admin_comment}; {comment}" if job.admin_comment else comment
+        self._update_job(_exact_id(job), f"admincomment={whole}")
+
+    def _update_job(self, job_id: str, change: str) -> None:
+        self.runner.run("scontrol", "update", f"jobid={job_id}", change)
+
+    def _wait_until_pending(self, job_id: str) -> None:
+        deadline = time.monotonic() + _REQUEUE_SECONDS
+        while (job := self.job(job_id)) and job.state in ("running", "completing"):
+            if time.monotonic() > deadline:
+                raise SlurmError(f"job {job_id} was requeued, but has not ended in {_REQUEUE_SECONDS:.0f} s")
+            time.sleep(0.5)
+
+    def _options(self, request: JobRequest) -> list[str]:
+        """The options that sbatch and salloc share. The site's own come last, so that they win."""
+        options = [
+            f"--job-name={request.name}",
+            f"--nodelist={host_list(request.nodes)}",
+            f"--nodes={len(request.nodes)}",
+            f"--partition={','.join(request.partitions)}",
+            f"--time={request.minutes}",
+            "--no-kill",
+        ]
+        if request.reservation:
+            options.append(f"--reservation={request.reservation}")
+        if request.may_be_shortened:
+            options.append("--time-min=1")
+        if request.cpus_per_node is None:
+            options.append("--exclusive")
+        else:
+            options += ["--ntasks-per-node=1", f"--cpus-per-task={request.cpus_per_node}"]
+        if request.all_memory:
+            options.append("--mem=0")
+        if request.gpus_per_node:
+            options.append(f"--gres=gpu:{request.gpus_per_node}")
+        return [*options, *self.runner.settings.job_options]
+
+
+def _exact_id(job: JobDetails) -> str:
+    """One task of an array has the array's id as its own, and scontrol would take that for all tasks."""
+    return f"{job.array_job_id}_{job.array_task_id}" if job.array_task_id.isdigit() else job.id

@@ -1,0 +1,45 @@
+"""Reading and changing reservations, with scontrol."""
+
+import os
+from collections.abc import Sequence
+
+from slurm_gpucheck.slurm.commands.base import Commands, Row, host_list, unix_time
+from slurm_gpucheck.slurm.model import Reservation
+
+# Fifty years. Slurm plans a job with no time limit for one year, and some sites allow ten.
+_FAR_AHEAD = ("starttime=now+2600weeks", "duration=1")
+
+
+class ReservationCommands(Commands):
+    def reservations(self) -> list[Reservation]:
+        return [_reservation(record) for record in self._show("reservation") if "ReservationName" in record]
+
+    def reserve(self, name: str, nodes: Sequence[str], start: str = "now", minutes: str = "infinite") -> None:
+        # It must not end by itself, because a waiting job would start at that moment.
+        self._create_reservation(name, host_list(nodes), (f"starttime={start}", f"duration={minutes}"))
+
+    def reserve_far_ahead(self, name: str) -> None:
+        # Slurm purges a reservation whose nodes have all left slurm.conf.
+        self._create_reservation(name, "ALL", _FAR_AHEAD)
+
+    def renew_far_ahead(self, name: str) -> None:
+        self.runner.run("scontrol", "update", f"reservationname={name}", *_FAR_AHEAD)
+
+    def delete_reservation(self, name: str) -> None:
+        self.runner.run("scontrol", "delete", f"reservationname={name}")
+
+    def _create_reservation(self, name: str, hosts: str, period: Sequence[str]) -> None:
+        fields = [f"reservationname={name}", f"nodes={hosts}", f"users={os.getuid()}", *period]
+        # MAINT lets it overlap other reservations, and take drained nodes.
+        self.runner.run("scontrol", "create", "reservation", *fields, "flags=MAINT,IGNORE_JOBS")
+
+
+def _reservation(record: Row) -> Reservation:
+    return Reservation(
+        name=record["ReservationName"],
+        nodes=record.get("Nodes", ""),
+        active=record.get("State") == "ACTIVE",
+        flags=frozenset(flag for flag in record.get("Flags", "").lower().split(",") if flag),
+        start=unix_time(record.get("StartTime", "")),
+        end=unix_time(record.get("EndTime", "")),
+    )

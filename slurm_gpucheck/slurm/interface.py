@@ -1,0 +1,119 @@
+"""Everything that the rest of the program may ask of Slurm. Each call raises SlurmError when it fails."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import Protocol
+
+from slurm_gpucheck.slurm.model import (
+    Job,
+    JobDetails,
+    JobRequest,
+    LaunchFailure,
+    Node,
+    Reservation,
+    StepRequest,
+)
+
+
+class Slurm(Protocol):
+    """`backends.connect` gives one."""
+
+    name: str  # of the back end, for messages
+
+    # Nodes
+
+    def nodes(self, names: Sequence[str] | None = None) -> list[Node]:
+        """All nodes, or those of `names` that exist, in one call and in no order."""
+
+    def node(self, name: str) -> Node: ...
+
+    def drain(self, names: Sequence[str], reason: str, extra: str | None = None) -> None:
+        """Overwrites any reason, so read the nodes first. `extra` is set in the same call."""
+
+    def undrain(self, names: Sequence[str]) -> None:
+        """Leaves DOWN in place, so that it cannot undo a person's DOWN."""
+
+    def revive(self, names: Sequence[str]) -> None:
+        """Clears DOWN as well as DRAIN."""
+
+    def reboot(self, name: str) -> None:
+        """A drained node comes back drained."""
+
+    def power_up(self, names: Sequence[str]) -> None:
+        """Wakes nodes that power saving has switched off. Drained nodes stay drained."""
+
+    def set_comment(self, name: str, comment: str) -> None:
+        """An empty comment clears the field."""
+
+    def set_extra(self, names: Sequence[str], text: str) -> None:
+        """An empty text clears the field."""
+
+    def drain_script(self, names: Sequence[str], reason: str) -> str:
+        """Shell lines that drain those of the nodes that are in service, for a job to run by itself."""
+
+    def switches(self, partition: str = "") -> dict[str, str]:
+        """Each leaf switch or block, with its host list. Empty if Slurm has no topology."""
+
+    # Reservations
+
+    def reservations(self) -> list[Reservation]: ...
+
+    def reserve(self, name: str, nodes: Sequence[str]) -> None:
+        """Keeps the nodes for this user until the reservation is deleted."""
+
+    def reserve_far_ahead(self, name: str) -> None:
+        """Leaves a marker: a reservation of one minute, decades ahead. Fails if the name is taken.
+
+        It blocks no job, and it survives the removal of any node.
+        """
+
+    def renew_far_ahead(self, name: str) -> None:
+        """Moves a marker's `start` on by the time since it was last set. Fails if it is gone."""
+
+    def delete_reservation(self, name: str) -> None: ...
+
+    # Jobs
+
+    def job(self, job_id: str) -> Job | None:
+        """In any state, for as long as the controller remembers it."""
+
+    def job_details(self, job_id: str) -> JobDetails | None:
+        """From the controller, else from accounting where the site has it."""
+
+    def pending_jobs(self) -> list[Job]: ...
+
+    def running_jobs(self) -> list[Job]: ...
+
+    def ended_jobs(self, since: float, only_failed: bool = False) -> list[Job]:
+        """From accounting. Without it, those that the controller still remembers."""
+
+    def jobs_in_reservation(self, name: str) -> list[Job]:
+        """This user's jobs there that are pending, running or completing."""
+
+    def submit(self, request: JobRequest) -> str:
+        """Submits a batch job, and returns its id."""
+
+    def allocate(self, request: JobRequest, wait_seconds: float) -> AbstractContextManager[str]:
+        """Holds the nodes for the length of a `with` block, and gives the job's id.
+
+        The allocation ends even if this process is killed.
+        """
+
+    def cancel(self, job_ids: Sequence[str]) -> None:
+        """A job that has ended already is no error."""
+
+    def requeue(self, job_id: str, excluded_nodes: Sequence[str] = ()) -> None:
+        """Restarts a batch job. The nodes are added to those that its owner excluded."""
+
+    def set_admin_comment(self, job_id: str, comment: str) -> None:
+        """Adds to what is there, since other tools use the field too."""
+
+    # Steps
+
+    def step_command(self, step: StepRequest) -> list[str]:
+        """The command that runs the step. Start it with `step_environment`."""
+
+    def step_environment(self) -> dict[str, str]: ...
+
+    def launch_failure(self, line: str) -> LaunchFailure | None:
+        """Recognises the line of a step's output that says that a node could not start its task."""
