@@ -26,6 +26,10 @@ class Check(NamedTuple):
     sustained: bool = False
 
     @property
+    def about_gpus(self) -> bool:
+        return self.own_gpu or ".gpu_" in self.function.__module__
+
+    @property
     def summary(self) -> str:
         return " ".join((self.function.__doc__ or "").split())
 

@@ -40,6 +40,12 @@ class GateSettings(Section):
     prove_boots: bool = setting(
         False, "Drain a new or rebooted node until it has passed the sweeper's suite in that boot."
     )
+    slurm_gpu_order: str = setting(
+        "auto",
+        "How Slurm numbers a node's GPUs: by `pci` address, as with AutoDetect, or by the `minor` number of "
+        "their device files. `auto` reads gres.conf.",
+        choices=("auto", "pci", "minor"),
+    )
     mounts: tuple[str, ...] = setting((), "Mount points that every node needs. A profile can add more.")
 
 

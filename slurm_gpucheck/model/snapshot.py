@@ -80,6 +80,7 @@ class PciDevice(NamedTuple):
     hidden: bool = False  # a GPU that a job's cgroup or a container keeps from this process
     aer: dict[str, int] = {}  # correctable, nonfatal, fatal
     acs_redirect: bool | None = None
+    minor: int | None = None  # of a GPU that the driver's library does not show
 
 
 class Port(NamedTuple):
@@ -165,6 +166,13 @@ class Job(NamedTuple):
     changes: dict[str, int] = {}  # at its epilog: how far each counter rose since its prolog
 
 
+class SlurmOrder(NamedTuple):
+    """The GPUs as Slurm numbers them."""
+
+    addresses: tuple[str, ...] = ()  # by Slurm's index; empty under MIG, where it numbers slices
+    certain: bool = True  # False for a guess, on the strength of which no GPU may be loaded
+
+
 class Rise(NamedTuple):
     """A counter went up between two readings, given as uptimes."""
 
@@ -189,6 +197,13 @@ class Snapshot(NamedTuple):
     commands: tuple[Finding, ...] = ()  # what the site's commands said
     rises: dict[str, tuple[Rise, ...]] = {}  # by "device/counter", from the node's state
     cards: tuple[GpuIdentity, ...] = ()  # all that this boot has seen: a dead GPU no longer tells its serial
+    slurm_order: SlurmOrder | None = None
+    running_jobs: tuple[Job, ...] = ()  # those whose prolog has run here, and whose epilog has not
+
+    @property
+    def gpus_on_bus(self) -> tuple[PciDevice, ...]:
+        """The GPUs that jobs are meant to use, whether or not their driver shows them."""
+        return tuple(device for device in self.pci if device.kind == "gpu" and not device.excluded)
 
     def increase(self, device: str, counter: str, window: float) -> float:
         """How far a counter rose in the last `window` seconds. A rise that began earlier counts in part."""
@@ -199,9 +214,16 @@ class Snapshot(NamedTuple):
         return total
 
     def gpus_of(self, indices: tuple[int, ...]) -> tuple[Gpu, ...]:
-        """Slurm numbers GPUs in the order of their device files, which need not be NVML's order."""
-        by_minor = sorted(self.gpus, key=lambda gpu: gpu.number if gpu.minor is None else gpu.minor)
-        return tuple(gpu for rank, gpu in enumerate(by_minor) if rank in indices)
+        """The GPUs with these indices of Slurm's."""
+        order = self.slurm_order.addresses if self.slurm_order else sorted(gpu.address for gpu in self.gpus)
+        addresses = {address for index, address in enumerate(order) if index in indices}
+        return tuple(gpu for gpu in self.gpus if gpu.address in addresses)
+
+    def jobs_on(self, gpu: Gpu) -> set[str]:
+        """The running jobs that were given this GPU, or that have a process on it."""
+        given = {job.id for job in self.running_jobs if gpu in self.gpus_of(job.gpus)}
+        on_it = (process for process in self.processes if process.pid in gpu.pids)
+        return given | {process.job for process in on_it if process.job and process.job_alive is not False}
 
     def gpu_at(self, address: str) -> Gpu | None:
         return next((gpu for gpu in self.gpus if gpu.address == address), None)

@@ -11,7 +11,7 @@ from slurm_gpucheck.config.general import GateSettings
 from slurm_gpucheck.config.profiles import Profile
 from slurm_gpucheck.model.results import Finding, GpuIdentity, Report, Status
 from slurm_gpucheck.model.snapshot import Job, PciDevice, Snapshot
-from slurm_gpucheck.node import journal, state, tracking
+from slurm_gpucheck.node import identity, journal, state, tracking
 from slurm_gpucheck.node.gather import INVENTORY, gather
 from slurm_gpucheck.node.profile_choice import choose
 from slurm_gpucheck.probes import host, pci
@@ -48,6 +48,7 @@ def run_checks(
     bus, hints = pci.read_devices(), state.Stored().state
     profile = _profile(config, bus, hints)
     node = gather(config, profile, phase, reader, limit, bus, hints.fabric_manager)
+    node = node._replace(slurm_order=identity.slurm_order(config, node, {}))
 
     with state.locked() as stored:
         memory = stored.state
@@ -64,7 +65,11 @@ def run_checks(
     def look_again(names: set[str]) -> list[Finding]:
         without_commands = Config({k: v for k, v in config.tables.items() if k != "commands"}, config.path)
         again = gather(without_commands, profile, phase, nvml_reader.start(), limit, pci.read_devices())
-        return runner.judge(tracking.with_state(memory, again._replace(job=node.job)), profile, names)
+        return runner.judge(
+            tracking.with_state(memory, again._replace(job=node.job, slurm_order=node.slurm_order)),
+            profile,
+            names,
+        )
 
     findings = _confirmed(findings, runner.flickering(phase), look_again, settings, limit)
     serials = {card.address: card.serial for card in node.cards}
@@ -72,7 +77,7 @@ def run_checks(
     troubles = ((Status.WARN, stored.notice), (Status.UNKNOWN, stored.problem))
     findings += [Finding("node-state", status, text) for status, text in troubles if text]
     new_entries = journal.add(node.boot_id, phase, findings)
-    return Outcome(report_of(node, findings), node, profile, new_entries)
+    return Outcome(report_of(node, findings)._replace(judged=tuple(runner.modes)), node, profile, new_entries)
 
 
 def read_node(config: Config) -> Snapshot:
@@ -80,6 +85,7 @@ def read_node(config: Config) -> Snapshot:
     reader, bus, memory = nvml_reader.start(inventory=True), pci.read_devices(), state.Stored().state
     profile = _profile(config, bus, memory)
     node = gather(config, profile, INVENTORY, reader, time.monotonic() + 60, bus, memory.fabric_manager)
+    node = node._replace(slurm_order=identity.slurm_order(config, node, {}))
     return _recalled(memory, node, profile, config.section(GateSettings).boot_grace_seconds, False, False)
 
 

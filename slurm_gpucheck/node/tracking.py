@@ -107,6 +107,7 @@ def track_cards(state: NodeState, node: Snapshot) -> None:
 def with_state(state: NodeState, node: Snapshot) -> Snapshot:
     ended = {job for job, record in state.jobs.items() if record.ended}
     return node._replace(
+        running_jobs=tuple(Job(job, record.gpus) for job, record in state.jobs.items() if not record.ended),
         cards=tuple(state.cards.values()),
         rises={key: tuple(rises) for key, rises in state.rises.items()},
         # A requeued job keeps its id, so a step that is seen alive outranks the record.

@@ -29,6 +29,12 @@ def read_devices() -> tuple[PciDevice, ...]:
     return tuple(found)
 
 
+def normal_address(address: str) -> str:
+    """A PCI address as sysfs spells it, from `00000000:2A:00.0`, `0000:2a:00` or `2a:00.0`."""
+    *domain, bus, slot = ["", *address.lower().split(":")]
+    return f"{''.join(domain).lstrip('0'):0>4}:{bus}:{slot if '.' in slot else slot + '.0'}"
+
+
 def with_links(devices: Iterable[PciDevice], acs: bool) -> tuple[PciDevice, ...]:
     """The devices and their bridges, with AER counters: an error may be counted at either end of a link."""
     found = {device.address: device for device in devices}

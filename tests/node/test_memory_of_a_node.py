@@ -127,12 +127,6 @@ def test_leftover_processes(node, gpu, process, status):
     assert node.check("prolog", **JOB)["status"] == status
 
 
-def test_slurms_gpu_index_follows_minor_numbers(node):
-    node.change(nvml={"1.minor": 6, "6.minor": 1})
-    node.start_process(6, 5000, "python3")
-    assert "GPU6 is held by pid 5000" in node.check("prolog", **JOB)["reason"]
-
-
 @pytest.mark.parametrize("damage", ["", "{", "[]", '{"version": 1, "host_lists": 3}', "\0" * 100])
 def test_damaged_state_heals_and_loses_no_fault(node, damage):
     node.log(XID.format(79))

@@ -1,0 +1,92 @@
+"""Turning each tool's numbers and names for a GPU into its PCI address.
+
+Slurm's index, CUDA's ordinal, the driver's index and the device file's number can all differ, and a
+cgroup renumbers some of them. Only the PCI address and the UUID mean the same to everyone.
+"""
+
+import os
+from collections.abc import Iterable, Mapping
+
+from slurm_gpucheck.config import Config
+from slurm_gpucheck.config.general import GateSettings, SlurmSettings
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.model.snapshot import Gpu, SlurmOrder, Snapshot
+from slurm_gpucheck.probes import gres_conf
+from slurm_gpucheck.probes.gres_conf import GresGpus
+from slurm_gpucheck.probes.pci import normal_address
+
+GresCache = dict[str, GresGpus]  # by the file's path and time of change
+
+
+def slurm_order(config: Config, node: Snapshot, cache: GresCache) -> SlurmOrder:
+    """The GPUs as Slurm numbers them: by PCI address, unless gres.conf lists files with no AutoDetect."""
+    minors = {gpu.address: gpu.minor for gpu in node.gpus if gpu.address}
+    unseen = (device for device in node.gpus_on_bus if device.address not in minors)
+    minors |= {device.address: device.minor for device in unseen}
+    by_address = tuple(sorted(minors))
+    by_minor = tuple(sorted(by_address, key=lambda address: minors[address] or 0))
+    if any(gpu.mig_mode for gpu in node.gpus):  # Slurm then numbers slices
+        return SlurmOrder((), certain=False)
+    chosen = config.section(GateSettings).slurm_gpu_order
+    if chosen != "auto" or len(minors) < 2:
+        return SlurmOrder(by_minor if chosen == "minor" else by_address)
+
+    gres = _gres_gpus(config, node.node, cache)
+    if gres is not None and not gres.minors:
+        return SlurmOrder(by_address)
+    address_of = {minor: address for address, minor in minors.items()}
+    if gres is None or not all(minor in address_of for minor in gres.minors):
+        return SlurmOrder(by_address, certain=by_address == by_minor)
+    listed = [address_of[minor] for minor in gres.minors]
+    return SlurmOrder(tuple(sorted(listed) if gres.autodetect else listed))
+
+
+def visible_to_cuda(node: Snapshot, environ: Mapping[str, str]) -> tuple[Gpu, ...]:
+    """The GPUs that CUDA_VISIBLE_DEVICES leaves to this process, in its order. Unset, it leaves all.
+
+    A number counts, in PCI order, the GPUs that this process's cgroup lets it see.
+    """
+    gpus = sorted(node.gpus, key=lambda gpu: gpu.address)
+    if "CUDA_VISIBLE_DEVICES" not in environ:
+        return tuple(gpus)
+    visible = []
+    for entry in environ["CUDA_VISIBLE_DEVICES"].split(","):
+        name = entry.strip().lower()
+        if name.isdecimal():
+            matches = gpus[int(name) : int(name) + 1]
+        else:
+            matches = [gpu for gpu in gpus if name and (gpu.uuid or "").lower().startswith(name)]
+        if len(matches) != 1 or matches[0] in visible:  # CUDA stops at the first entry that it cannot use
+            break
+        visible.append(matches[0])
+    return tuple(visible)
+
+
+def named_gpus(node: Snapshot, names: Iterable[str]) -> tuple[Gpu, ...]:
+    """The GPUs that a person names by number, PCI address or UUID. Raises GpucheckError for any other."""
+    found = {}
+    for name in names:
+        gpu = next((gpu for gpu in node.gpus if _is_called(gpu, name.strip().lower())), None)
+        if gpu is None:
+            raise GpucheckError(f"this node has no GPU {name!r:.60}: give its number, PCI address or UUID")
+        found[gpu.number] = gpu
+    return tuple(found.values())
+
+
+def _is_called(gpu: Gpu, name: str) -> bool:
+    return name in (str(gpu.number), (gpu.uuid or "").lower()) or normal_address(name) == gpu.address
+
+
+def _gres_gpus(config: Config, node: str, cache: GresCache) -> GresGpus | None:
+    """None if gres.conf cannot be found or read. The cache spares a hook the host-list library."""
+    path = gres_conf.find(config.section(SlurmSettings).conf)
+    if path is None:
+        return None
+    try:
+        key = f"{path} {os.stat(path).st_mtime_ns}"
+        if key not in cache:
+            cache.clear()
+            cache[key] = gres_conf.read(path, node)
+    except (OSError, GpucheckError):
+        return None
+    return cache[key]
