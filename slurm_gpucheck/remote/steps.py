@@ -5,7 +5,6 @@ import json
 import math
 import os
 import queue
-import re
 import subprocess
 import sys
 import threading
@@ -16,7 +15,6 @@ from contextlib import suppress
 from typing import IO, Any, overload
 
 from slurm_gpucheck.config import Config
-from slurm_gpucheck.config.general import SlurmSettings
 from slurm_gpucheck.config.sweeper import SweeperSettings
 from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.model.text import one_line
@@ -24,15 +22,14 @@ from slurm_gpucheck.remote import protocol
 from slurm_gpucheck.remote.frames import HEARTBEAT_SECONDS, Decoder
 from slurm_gpucheck.remote.task import Answer as Answer
 from slurm_gpucheck.remote.task import R, Task
-from slurm_gpucheck.slurm.runner import Runner
+from slurm_gpucheck.slurm.backends import connect
+from slurm_gpucheck.slurm.model import StepRequest
 from slurm_gpucheck.system.hostlist import fold
 
 MAX_STEPS = 64  # at once; more groups than this share steps
 LAUNCH_SECONDS = 90.0  # allows for a prolog, and for Python on a cold file system
 _TIDY_SECONDS = 10.0
 _SILENCE_SECONDS = 10 * HEARTBEAT_SECONDS
-_NOT_LAUNCHED = re.compile(r"Task launch for \S+ failed on node (\S+): (.*)")
-_CONNECTION = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_JWT")
 
 
 class Cancelled(GpucheckError):
@@ -45,7 +42,7 @@ class Steps:
     def __init__(
         self, config: Config, job_id: str | None = None, stop: threading.Event | None = None
     ) -> None:
-        self.runner, self.job_id = Runner(config.section(SlurmSettings)), job_id
+        self.slurm, self.job_id = connect(config), job_id
         self.command = config.section(SweeperSettings).command or os.path.abspath(sys.argv[0])
         self.stop = stop or threading.Event()
 
@@ -87,8 +84,7 @@ class Steps:
         self, nodes: Sequence[str], per_node: int, task: Task[object] | dict[str, Any], seconds: float
     ) -> str:
         """The output of an MPI program, which the operation `exec` starts in place of itself."""
-        options = [f"--mpi={self.runner.settings.mpi}", "--kill-on-bad-exit=1"]
-        decoder = self._step(dict.fromkeys(nodes, _typed(task)), seconds, per_node, options)
+        decoder = self._step(dict.fromkeys(nodes, _typed(task)), seconds, per_node, mpi=True)
         return "\n".join(decoder.other_lines)
 
     def _run_share(self, groups: Sequence[Mapping[str, Task[R]]], seconds: float) -> dict[str, Answer[R]]:
@@ -96,9 +92,9 @@ class Steps:
         answers: dict[str, Answer[R]] = {}
         while groups:
             tasks = {node: task for group in groups for node, task in group.items()}
-            decoder = self._step(tasks, seconds, 1, ["--mpi=none", "--kill-on-bad-exit=0"])
-            found = (_NOT_LAUNCHED.search(line) for line in decoder.other_lines)
-            dead = {match[1]: match[2] for match in found if match and match[1] in tasks}
+            decoder = self._step(tasks, seconds, 1, mpi=False)
+            failures = filter(None, map(self.slurm.launch_failure, decoder.other_lines))
+            dead = {failure.node: failure.why for failure in failures if failure.node in tasks}
             said = next((line for line in reversed(decoder.other_lines) if line.strip()), "it fell silent")
             for node in tasks:
                 if node in decoder.values:
@@ -114,21 +110,14 @@ class Steps:
             ]
         return answers
 
-    def _step(
-        self, tasks: Mapping[str, Task[object]], seconds: float, per_node: int, options: list[str]
-    ) -> Decoder:
+    def _step(self, tasks: Mapping[str, Task[object]], seconds: float, per_node: int, mpi: bool) -> Decoder:
         if self.stop.is_set():
             raise Cancelled("the test was stopped")
-        where = [f"--jobid={self.job_id}", "--overlap", "--whole"] if self.job_id else ["--no-allocate"]
-        command = [
-            self.runner.program("srun"), *where, *options, f"--nodelist={fold(tasks)}",
-            f"--nodes={len(tasks)}", f"--ntasks={len(tasks) * per_node}", f"--ntasks-per-node={per_node}",
-            "--job-name=gpucheck", "--cpu-bind=none", "--no-kill", "--wait=0", "--quiet", "--export=ALL",
-            "--chdir=/", self.command, "node-task",
-        ]  # fmt: skip
+        step = StepRequest((self.command, "node-task"), tuple(tasks), self.job_id, per_node, mpi)
+        command = self.slurm.step_command(step)
         srun = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
-            env=self._environment(), encoding="utf-8", errors="replace", start_new_session=True,
+            env=self.slurm.step_environment(), encoding="utf-8", errors="replace", start_new_session=True,
         )  # fmt: skip
         assert srun.stdin and srun.stdout
         lines: queue.Queue[str | None] = queue.Queue()
@@ -154,7 +143,7 @@ class Steps:
                     if (line := lines.get(timeout=0.2)) is None:
                         break
                     decoder.feed(line)
-                    if _NOT_LAUNCHED.search(line):  # srun itself would wait for many seconds more
+                    if self.slurm.launch_failure(line):  # srun itself would wait for many seconds more
                         deadline = time.monotonic() + 0.3
         finally:
             _end(
@@ -163,11 +152,6 @@ class Steps:
                 and (any(map(awaited, tasks)) or len(decoder.values) == len(tasks)),
             )
         return decoder
-
-    def _environment(self) -> dict[str, str]:
-        """Without the enclosing job's variables, which srun would take for options."""
-        inherited = self.runner.environment().items()
-        return {k: v for k, v in inherited if k in _CONNECTION or not k.startswith(("SLURM", "SRUN_"))}
 
 
 def _typed(task: "Task[R] | dict[str, Any]") -> Task[R]:
