@@ -12,14 +12,28 @@ from typing import TYPE_CHECKING
 # A module of this package -> the names that it exports.
 _EXPORTS = {
     "check": ["check", "replay", "replay_folder"],
+    "checks": ["checks"],
     "context": ["load_config"],
+    "history": ["history", "suspects"],
+    "learn": ["learn"],
+    "report": ["report"],
+    "status": ["status"],
+    "why": ["why", "why_job"],
 }
 
 if TYPE_CHECKING:
     from slurm_gpucheck.api.check import check as check
     from slurm_gpucheck.api.check import replay as replay
     from slurm_gpucheck.api.check import replay_folder as replay_folder
+    from slurm_gpucheck.api.checks import checks as checks
     from slurm_gpucheck.api.context import load_config as load_config
+    from slurm_gpucheck.api.history import history as history
+    from slurm_gpucheck.api.history import suspects as suspects
+    from slurm_gpucheck.api.learn import learn as learn
+    from slurm_gpucheck.api.report import report as report
+    from slurm_gpucheck.api.status import status as status
+    from slurm_gpucheck.api.why import why as why
+    from slurm_gpucheck.api.why import why_job as why_job
 
 _MODULE_OF = {name: module for module, names in _EXPORTS.items() for name in names}
 

@@ -10,7 +10,7 @@ from slurm_gpucheck.config import Config
 from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.model.results import SCHEMA, Report, Status, worst
 from slurm_gpucheck.model.snapshot import Snapshot
-from slurm_gpucheck.node import fast_checks, state
+from slurm_gpucheck.node import fast_checks, latches
 from slurm_gpucheck.system.files import MIB, read_text, write_atomically
 
 PHASES = ("prolog", "epilog", "periodic")
@@ -58,7 +58,7 @@ def check(
         raise GpucheckError(f"phase must be one of {', '.join(PHASES)}, not {phase!r}")
     config = config or load_config()
     if clear:
-        state.clear_latches()
+        latches.clear()
     result = _result(fast_checks.run_checks(config, phase))
     if save:
         _save(config, result.snapshot, Path(save))

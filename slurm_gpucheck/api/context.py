@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 from slurm_gpucheck import config as config_file
 from slurm_gpucheck.config import Config
-from slurm_gpucheck.config.general import SlurmSettings
 from slurm_gpucheck.config.profiles import for_host
 from slurm_gpucheck.model.errors import ConfigError
 
@@ -32,10 +31,9 @@ def load_config(path: str | os.PathLike[str] | None = None) -> Config:
 
 def connect(config: Config) -> "CommandSlurm":
     """Slurm, through its commands. Nothing is called yet."""
-    from slurm_gpucheck.slurm.commands import CommandSlurm
-    from slurm_gpucheck.slurm.runner import Runner
+    from slurm_gpucheck.slurm import backends
 
-    return CommandSlurm(Runner(config.section(SlurmSettings)))
+    return backends.connect(config)
 
 
 def _validate_profiles(config: Config) -> None:

@@ -1,90 +1,138 @@
 """`gpucheck status`."""
 
-import time
 from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import click
 
-from slurm_gpucheck.cli.output import json_option, print_json, print_line, print_table
-from slurm_gpucheck.cli.settings import connect, load_config, open_history
+from slurm_gpucheck import api
+from slurm_gpucheck.cli.output import json_option, print_json, print_paragraph, print_table
+from slurm_gpucheck.model.results import Status
 from slurm_gpucheck.model.text import clock, span
-from slurm_gpucheck.review import fleet
-from slurm_gpucheck.review.fleet import Absence, Fleet
 from slurm_gpucheck.system.hostlist import fold
+
+if TYPE_CHECKING:
+    from slurm_gpucheck.review.fleet import Fleet
+    from slurm_gpucheck.review.outage import Outage
+    from slurm_gpucheck.review.recent_warnings import NodeWarning
 
 
 @click.command()
 @json_option
 def status(as_json: bool) -> None:
     """Show what is out of service, why, and what happens next."""
-    config, now = load_config(), time.time()
-    slurm = connect(config)
-    view = fleet.view(config, slurm.nodes(), slurm.reservations(), open_history().records(), now)
+    fleet = api.status()
     if as_json:
-        print_json(view.to_json())
+        print_json(fleet.to_json())
         return
-    totals = view.totals
-    print_line(
-        f"{totals['nodes']:,} nodes: {totals['in_service']:,} in service, {totals['drained_by_gpucheck']:,} "
-        f"drained by gpucheck, {totals['out_by_others']:,} out by others"
+    _print_headline(fleet)
+    _print_outages(fleet)
+    _print_reserved(fleet)
+    _print_held_back(fleet)
+    blind = [warning for warning in fleet.warnings if warning.status is Status.UNKNOWN]
+    _print_warnings("In service, but a check could not run in the last day:", blind, fleet.time)
+    warnings = [warning for warning in fleet.warnings if warning.status is Status.WARN]
+    _print_warnings("In service, with a warning in the last day:", warnings, fleet.time)
+    _print_footer(fleet)
+
+
+def _print_footer(fleet: "Fleet") -> None:
+    click.echo()
+    print_paragraph("observe, so no fault drains a node" if fleet.mode == "observe" else fleet.mode, "Mode: ")
+    for text in fleet.not_known:
+        print_paragraph(text, "Not known: ")
+
+
+def _print_headline(fleet: "Fleet") -> None:
+    totals = fleet.totals
+    counts = (
+        f"{totals.nodes:,} nodes: {totals.in_service:,} in service, "
+        f"{totals.drained_by_gpucheck:,} drained by gpucheck, {totals.out_by_others:,} out by others"
     )
-    for check in view.storms:
-        print_line(f"STORM: hooks drain no more nodes for {check}, and remedies have stopped")
-    for override in view.overrides:
-        print_line(
-            f"{f'{override.check} is SILENCED' if override.check else 'PAUSED'} until {clock(override.until)}"
-        )
-    _print_out(view, now)
-    _print_withheld(view)
+    print_paragraph(f"{counts}, {totals.reserved:,} reserved" if totals.reserved else counts)
+    for check in fleet.storms:
+        print_paragraph(f"no more nodes are drained for {check}, and remedies have stopped", "STORM: ")
+    for override in fleet.overrides:
+        what = f"{override.check} is SILENCED" if override.check else "PAUSED"
+        print_paragraph(f"{what} until {clock(override.until)}")
 
 
-def _range(texts: list[str]) -> str:
-    return texts[0] if texts[0] == texts[-1] else f"{texts[0]}-{texts[-1]}"
-
-
-def _print_out(view: Fleet, now: float) -> None:
-    groups: dict[tuple[str, ...], list[Absence]] = defaultdict(list)
-    for out in view.out:
-        step = out.next_step.partition("; retest")[0]
-        groups[
-            (out.owner, out.cause, out.reason.word, step) if out.reason else (out.owner, "", "", out.text)
-        ].append(out)
-    rows = []
-    for (owner, cause, word, _), group in sorted(
-        groups.items(), key=lambda item: (item[0][0] != fleet.US, -len(item[1]))
-    ):
-        first = group[0]
-        ages = [span(age) for age in sorted(now - out.since for out in group if out.since)] or [""]
-        attempts = [str(n) for n in sorted(out.attempts for out in group if out.attempts is not None)] or [""]
-        example = f"as on {first.node.name}: " * any(out.text != first.text for out in group)
-        nodes = fold(out.node.name for out in group)
-        rows.append(
-            (
-                len(group),
-                nodes,
-                owner,
-                cause,
-                word,
-                _range(ages),
-                _range(attempts),
-                example + first.text,
-                first.next_step,
-            )
-        )
-    if rows:
-        click.echo()
-        print_table(("COUNT", "NODES", "OWNER", "CAUSE", "ACTION", "AGE", "TESTS", "REASON", "NEXT"), rows)
-
-
-def _print_withheld(view: Fleet) -> None:
-    groups = defaultdict(list)
-    for node, withheld in view.withheld.items():
-        groups[withheld.why, withheld.reason.check, withheld.reason.word].append(node)
+def _print_outages(fleet: "Fleet") -> None:
+    """Like nodes share a row. Ours come first, and then the larger groups."""
+    groups: dict[tuple[object, ...], list[Outage]] = defaultdict(list)
+    for outage in fleet.out:
+        if outage.reason:
+            groups[outage.cause, outage.reason.word, outage.next_step, outage.problem].append(outage)
+        else:
+            groups[outage.owner, outage.text].append(outage)
     if groups:
-        print_line("")
-        print_line("In service, but a hook would have drained:")
-        rows = (
-            (len(nodes), fold(nodes), *key, view.withheld[nodes[0]].reason.text)
-            for key, nodes in groups.items()
+        click.echo()
+        ordered = sorted(groups.values(), key=lambda group: (not group[0].ours, -len(group)))
+        print_table(
+            ("COUNT", "NODES", "OWNER", "CAUSE", "ACTION", "AGE", "TESTS", "REASON", "NEXT"),
+            [_outage_row(group, fleet.time) for group in ordered],
         )
-        print_table(("COUNT", "NODES", "HELD BACK BY", "CAUSE", "ACTION", "REASON OF THE FIRST"), rows)
+
+
+def _outage_row(group: Sequence["Outage"], now: float) -> tuple[object, ...]:
+    first = group[0]
+    ages = sorted(now - outage.since for outage in group if outage.since)
+    tests = sorted(outage.tests_run for outage in group if outage.tests_run is not None)
+    return (
+        len(group),
+        fold(outage.node.name for outage in group),
+        first.owner,
+        first.cause,
+        first.reason.word if first.reason else "",
+        _range([span(age) for age in ages]),
+        _range([str(count) for count in tests]),
+        _example({outage.node.name: outage.text for outage in group}),
+        first.outlook(now),
+    )
+
+
+def _range(ordered: Sequence[str]) -> str:
+    if not ordered:
+        return ""
+    return ordered[0] if ordered[0] == ordered[-1] else f"{ordered[0]}-{ordered[-1]}"
+
+
+def _example(text_by_node: dict[str, str]) -> str:
+    """The first node's text, with its name if the others' differ."""
+    node, text = next(iter(text_by_node.items()))
+    return text if len(set(text_by_node.values())) == 1 else f"on {node}: {text}"
+
+
+def _print_reserved(fleet: "Fleet") -> None:
+    groups: dict[tuple[str, str | None], list[str]] = defaultdict(list)
+    for reserved in fleet.reserved:
+        purpose = "a gpucheck test" if reserved.ours else "maintenance"
+        groups[purpose, reserved.reservation].append(reserved.node)
+    if groups:
+        click.echo("\nReserved, so users' jobs cannot start there:")
+        rows = [(len(nodes), fold(nodes), *key) for key, nodes in groups.items()]
+        print_table(("COUNT", "NODES", "FOR", "RESERVATION"), rows)
+
+
+def _print_held_back(fleet: "Fleet") -> None:
+    groups: dict[tuple[str | None, ...], dict[str, str]] = defaultdict(dict)
+    for node, held in fleet.held_back.items():
+        groups[held.why, held.reason.check, held.reason.word][node] = held.reason.text
+    if groups:
+        click.echo("\nIn service with a fault, because the drain was held back:")
+        rows = [(len(texts), fold(texts), *key, _example(texts)) for key, texts in groups.items()]
+        print_table(("COUNT", "NODES", "HELD BACK BY", "CAUSE", "ACTION", "REASON"), rows)
+
+
+def _print_warnings(title: str, warnings: Sequence["NodeWarning"], now: float) -> None:
+    groups: dict[str, list[NodeWarning]] = defaultdict(list)
+    for warning in sorted(warnings, key=lambda warning: -warning.time):
+        groups[warning.check].append(warning)
+    rows = []
+    for check, group in groups.items():
+        texts = {warning.node: warning.message for warning in group}
+        rows.append((len(texts), fold(texts), check, f"{span(now - group[0].time)} ago", _example(texts)))
+    if rows:
+        click.echo(f"\n{title}")
+        print_table(("COUNT", "NODES", "CHECK", "LATEST", "FINDING"), rows)

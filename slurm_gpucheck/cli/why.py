@@ -1,24 +1,39 @@
 """`gpucheck why`."""
 
-import re
-import time
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import click
 
-from slurm_gpucheck.cli.history import print_events, print_measurements
-from slurm_gpucheck.cli.output import json_option, notice, print_json, print_line
-from slurm_gpucheck.cli.settings import connect, load_config, open_history
+from slurm_gpucheck import api
+from slurm_gpucheck.cli.events import label_of, message_of, print_measurement_ranges
+from slurm_gpucheck.cli.output import json_option, print_json, print_paragraph, print_table
 from slurm_gpucheck.history.model import Event, Kind
-from slurm_gpucheck.model.errors import GpucheckError, SlurmError
-from slurm_gpucheck.model.reason import Withheld
-from slurm_gpucheck.model.results import SCHEMA, Action, Finding, Report, Status
+from slurm_gpucheck.model.results import Finding, Status
 from slurm_gpucheck.model.text import clock, span
-from slurm_gpucheck.review import fleet, story
-from slurm_gpucheck.review.advice import advice_for
+from slurm_gpucheck.review.advice import Advice, advice_for
+from slurm_gpucheck.review.timeline import finding_of
 from slurm_gpucheck.system import hostlist
 
+if TYPE_CHECKING:
+    from slurm_gpucheck.review.job_story import JobStory
+    from slurm_gpucheck.review.node_story import Fault, NodeStory
+
 _SHOWN_EVENTS = 20
+_HEADINGS = {Status.FAIL: "Fault", Status.WARN: "Warning", Status.UNKNOWN: "Not checked"}
+_JOB_STATES = {
+    "completed": "completed",
+    "failed": "failed",
+    "cancelled": "was cancelled",
+    "timeout": "ran out of time",
+    "out_of_memory": "ran out of memory",
+    "node_fail": "ended when a node failed",
+    "preempted": "was preempted",
+    "requeued": "was requeued",
+    "running": "is running",
+    "pending": "is pending",
+    "completing": "is ending",
+}
 
 
 @click.command()
@@ -27,119 +42,116 @@ _SHOWN_EVENTS = 20
 @json_option
 def why(node: str | None, job: str | None, as_json: bool) -> None:
     """Explain a node's drain: the timeline, the evidence, what it means and what to do."""
-    if bool(node) == bool(job):
-        raise click.UsageError("name one node, or give --job")
-    if job and not re.fullmatch(r"\d+([_+]\d+)?", job):
-        raise click.UsageError(f"{job!r:.40} is no job id")
-    if node and hostlist.expand(node) != [node]:
-        raise click.UsageError("name one node; `gpucheck status` and `gpucheck history` take many")
-    _about_node(node, as_json) if node else _about_job(str(job), as_json)
-
-
-def _about_node(name: str, as_json: bool) -> None:
-    history, now, node = open_history(), time.time(), None
-    events = story.timeline(history, name)
-    try:
-        node = connect(load_config()).node(name)
-    except SlurmError as error:
-        if not events:
-            raise
-        notice(f"from the history alone: {error}")
-    out = fleet.absence(node, history.record(name), now) if node and node.out_of_service else None
-    withheld = Withheld.parse(node.comment) if node and not out else None
-    faults = story.faults(events, out.reason if out else withheld and withheld.reason)
-    measured = history.measurements(nodes=[name], latest=True)
-    if as_json:
-        report = Report(name, tuple(faults), tuple(m.measurement for m in measured)).to_json()
-        current = (
-            out.to_json()
-            if out
-            else {
-                "status": "warn" if withheld else "pass" if node else "unknown",
-                "action": "none",
-                "reason": "",
-            }
-        )
-        print_json(
-            report | current | {key: report[key] for key in ("findings", "measurements")}
-            | {"would_drain": withheld and str(withheld), "events": [event.to_json() for event in events]}
-            | {"advice": [advice_for(fault, name)._asdict() for fault in faults]}
-        )  # fmt: skip
-        return
-    if out:
-        age = span(now - (out.since or now))
-        print_line(f"{name} has been out of service for {age}, by {out.owner}: {out.node.reason}")
-        print_line(f"Next: {out.next_step}")
-    elif node:
-        print_line(
-            f"{name} is in service." + (f" A hook would have drained it: {withheld}" if withheld else "")
-        )
-    _print_faults(name, faults, current=bool(out or withheld))
-    if measured:
-        click.echo("\nLatest test figures")
-        print_measurements(measured)
-    if steps := [event for event in events if event.kind is not Kind.FINDING or event.actor == "hook"]:
-        click.echo("\nTimeline")
-        print_events(steps[-_SHOWN_EVENTS:], with_node=False)
-
-
-def _print_faults(node: str, faults: Sequence[Finding], current: bool) -> None:
-    for fault in faults:
-        click.echo()
-        print_line(*["earlier:"] * (not current), fault.status, f"[{fault.check}] {fault.message}")
-        advice = advice_for(fault, node)
-        lines = [f"serial:   {fault.serial}"] * bool(fault.serial) + [
-            f"evidence: {line}" for line in fault.evidence
-        ]
-        if current and fault.status is not Status.UNKNOWN:
-            lines += [f"means:    {advice.means}"] * bool(advice.means) + [
-                f"do:       {step}" for step in advice.steps
-            ]
-        for line in lines:
-            print_line(" ", line)
-
-
-def _about_job(job_id: str, as_json: bool) -> None:
-    told = story.of_job(open_history(), connect(load_config()), job_id, time.time())
-    job, blamed = told.job, told.blamed
-    if not job and not told.events:
-        raise GpucheckError(f"neither Slurm nor the history knows job {job_id}")
-    if as_json:
-        print_json(
-            {
-                "schema": SCHEMA,
-                "status": "fail" if blamed else "pass",
-                "job": job_id,
-                "state": job and job.state,
-            }
-            | {
-                "hardware": bool(blamed),
-                "nodes": blamed,
-                "events": [event.to_json() for event in told.events],
-            }
-        )
-        return
-    if job:
-        print_line(
-            f"Job {job_id} is {job.state}"
-            + (f", on {job.nodes} from {clock(job.start)}." if job.nodes and job.start else ".")
-        )
-    if blamed:
-        print_line(f"It met a fault of the node on {hostlist.fold(blamed)}.")
+    if node and not job:
+        node_story = api.why(node)
+        if as_json:
+            print_json(node_story.to_json())
+        else:
+            _print_node(node_story)
+    elif job and not node:
+        job_story = api.why_job(job)
+        if as_json:
+            print_json(job_story.to_json())
+        else:
+            _print_job(job_story)
     else:
-        print_line("No fault of a node is on record for it." + " These warnings are:" * bool(told.events))
-    for event in told.events:
-        _print_faults(event.node, [_finding(event)], current=True)
+        raise click.UsageError("name one node, or give --job")
 
 
-def _finding(event: Event) -> Finding:
-    message = f"{event.node}, {clock(event.time)}: {event.message}"
-    return Finding(
-        event.check or "",
-        Status(event.status or "warn"),
-        message,
-        Action(event.action or "none"),
-        event.device,
-        event.evidence,
-        event.serial,
-    )
+def _print_node(story: "NodeStory") -> None:
+    _print_state(story)
+    for text in story.not_known:
+        print_paragraph(text, "Not known: ")
+    for fault in story.faults:
+        if fault.current:
+            _print_finding(fault.finding, _when_seen(fault), fault.advice)
+    earlier = [fault for fault in story.faults if not fault.current and fault.last_seen]
+    if earlier:
+        click.echo("\nEarlier, and not seen since")
+        rows = [
+            (clock(fault.last_seen or 0), fault.finding.status, fault.finding.check, fault.finding.message)
+            for fault in earlier
+        ]
+        print_table(("LAST SEEN", "STATUS", "CHECK", "FINDING"), rows)
+    if story.measurements:
+        click.echo("\nLatest test figures")
+        print_measurement_ranges(story.measurements)
+    _print_timeline(story)
+
+
+def _print_state(story: "NodeStory") -> None:
+    name, outage = story.name, story.outage
+    if outage:
+        age = f" for {span(story.time - outage.since)}" if outage.since else ""
+        print_paragraph(f"{name} has been out of service{age}, drained by {outage.owner}.")
+        if not any(fault.current and fault.finding.message in outage.text for fault in story.faults):
+            print_paragraph(outage.text, "Reason: ")
+        print_paragraph(outage.outlook(story.time), "Next: ")
+    elif story.reserved:
+        purpose = "a gpucheck test" if story.reserved.ours else "maintenance"
+        print_paragraph(f"{name} is reserved for {purpose}, so users' jobs cannot start there.")
+    elif story.held_back:
+        print_paragraph(
+            f"{name} is in service with a fault. Its drain was held back ({story.held_back.why})."
+        )
+    elif story.node:
+        print_paragraph(f"{name} is in service.")
+
+
+def _when_seen(fault: "Fault") -> str:
+    if not fault.first_seen or not fault.last_seen:
+        return ""
+    first, last = clock(fault.first_seen), clock(fault.last_seen)
+    return first if first == last else f"first {first}, last {last}"
+
+
+def _print_finding(finding: Finding, seen: str, advice: Advice) -> None:
+    click.echo()
+    print_paragraph(finding.message, f"{_HEADINGS.get(finding.status, 'Note')} [{finding.check}]: ")
+    details = [("seen", seen), ("job", finding.job), ("serial", finding.serial)]
+    details += [("evidence", line) for line in dict.fromkeys(finding.evidence)]
+    if finding.status is not Status.UNKNOWN:
+        details += [("means", advice.means), *(("do", step) for step in advice.steps)]
+    for label, text in details:
+        if text:
+            print_paragraph(text, f"  {label + ':':<10}")
+
+
+def _print_timeline(story: "NodeStory") -> None:
+    """A fault that is described above is not quoted again."""
+    described = [fault.finding.message for fault in story.faults]
+    rows = []
+    for event in _steps(story.events)[-_SHOWN_EVENTS:]:
+        repeats = any(message in event.message for message in described)
+        text = "" if repeats else message_of(event)
+        rows.append((clock(event.time), label_of(event), event.check, event.actor, text))
+    if rows:
+        click.echo("\nTimeline")
+        print_table(("TIME", "EVENT", "CHECK", "BY", "WHAT"), rows)
+
+
+def _steps(events: Sequence[Event]) -> list[Event]:
+    """A test's findings are left out, as the event that ends the test sums them up."""
+    return [event for event in events if event.kind is not Kind.FINDING or event.actor == "hook"]
+
+
+def _print_job(story: "JobStory") -> None:
+    job = story.job
+    if job:
+        text = f"Job {story.id} {_JOB_STATES.get(job.state, f'is in state {job.state.upper()}')}."
+        if job.nodes and job.start:
+            text += f" It started on {job.nodes} at {clock(job.start)}."
+        print_paragraph(text)
+    if story.faulty_nodes:
+        print_paragraph(f"A node's fault affected it: see {hostlist.fold(story.faulty_nodes)} below.")
+    elif story.status is Status.WARN:
+        print_paragraph("No node failed a check while it ran, but there were warnings.")
+    elif story.status is Status.UNKNOWN:
+        print_paragraph("It is not known whether a node's fault affected it.")
+    else:
+        print_paragraph("Its nodes reported no fault and no warning while it ran.")
+    for text in story.not_known:
+        print_paragraph(text, "Not known: ")
+    for event in story.events:
+        finding = finding_of(event)._replace(job=None)
+        _print_finding(finding, f"on {event.node} at {clock(event.time)}", advice_for(finding, event.node))

@@ -1,136 +1,136 @@
 """The cluster as `status` and `report` show it. Slurm alone is enough; the history adds to it."""
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.breaker import BreakerSettings
 from slurm_gpucheck.drain import overrides
 from slurm_gpucheck.drain.breaker import shareable_checks, storms
-from slurm_gpucheck.history.model import Record
-from slurm_gpucheck.model.reason import Reason, Withheld
-from slurm_gpucheck.model.results import SCHEMA, Action, Finding, Report, Status
-from slurm_gpucheck.model.text import span
+from slurm_gpucheck.model.reason import Withheld
+from slurm_gpucheck.model.results import SCHEMA, Status
+from slurm_gpucheck.review.optional_history import OptionalHistory
+from slurm_gpucheck.review.outage import Outage, outage_of
+from slurm_gpucheck.review.recent_warnings import NodeWarning, recent_warnings
+from slurm_gpucheck.slurm.interface import Slurm
 from slurm_gpucheck.slurm.model import Node, Reservation
-from slurm_gpucheck.sweeper.planning import FOR_A_PERSON
-from slurm_gpucheck.system.hostlist import natural_order
-
-US = "gpucheck"
+from slurm_gpucheck.system.hostlist import expand, natural_order
 
 
-class Absence(NamedTuple):
-    """A node that is out of service."""
+class Totals(NamedTuple):
+    nodes: int
+    in_service: int
+    drained_by_gpucheck: int
+    out_by_others: int
+    reserved: int
+    would_drain: int  # among those in service
 
-    node: Node
-    reason: Reason | None  # none if it is someone else's
-    since: float | None
-    attempts: int | None
-    next_step: str
 
-    @property
-    def owner(self) -> str:
-        return US if self.reason else self.node.reason_user.partition("(")[0] or "unknown"
+class Reserved(NamedTuple):
+    """A node that is not drained, but that a test or maintenance keeps from users' jobs."""
 
-    @property
-    def cause(self) -> str:
-        return (self.reason.check or self.reason.word) if self.reason else ""
-
-    @property
-    def text(self) -> str:
-        return self.reason.text if self.reason else self.node.reason
-
-    def to_json(self) -> dict[str, Any]:
-        action = (self.reason and self.reason.action) or Action.NONE
-        report = Report(
-            self.node.name,
-            (Finding(self.cause or "slurm", Status.FAIL if self.reason else Status.WARN, self.text, action),),
-        )
-        own = {"owner": self.owner, "ours": bool(self.reason), "since": self.since, "attempts": self.attempts}
-        return (
-            report.to_json()
-            | own
-            | {"reason": self.node.reason, "state": sorted(self.node.states), "next_step": self.next_step}
-        )
+    node: str
+    reservation: str | None  # None if Slurm does not show it to this user
+    ours: bool
 
 
 class Fleet(NamedTuple):
+    time: float
+    mode: str  # of the config on this host
     nodes: Sequence[Node]
-    out: list[Absence]
-    withheld: dict[str, Withheld]  # by node in service
-    overrides: list[overrides.Override]
-    storms: list[str]
+    out: Sequence[Outage]
+    reserved: Sequence[Reserved]
+    held_back: dict[str, Withheld]  # by node: faults that would have drained it
+    warnings: Sequence[NodeWarning]  # on nodes that are not out
+    overrides: Sequence[overrides.Override]
+    storms: Sequence[str]  # the checks whose breaker is open
+    not_known: Sequence[str]  # what could not be read, each with its cure
 
     @property
-    def totals(self) -> dict[str, int]:
-        owners = Counter(bool(absence.reason) for absence in self.out)
-        return {
-            "nodes": len(self.nodes),
-            "in_service": len(self.nodes) - len(self.out),
-            "drained_by_gpucheck": owners[True],
-            "out_by_others": owners[False],
-            "would_drain": len(self.withheld),
-        }
+    def totals(self) -> Totals:
+        ours = sum(outage.ours for outage in self.out)
+        return Totals(
+            nodes=len(self.nodes),
+            in_service=len(self.nodes) - len(self.out) - len(self.reserved),
+            drained_by_gpucheck=ours,
+            out_by_others=len(self.out) - ours,
+            reserved=len(self.reserved),
+            would_drain=len(self.held_back),
+        )
+
+    @property
+    def status(self) -> Status:
+        if any(outage.ours for outage in self.out):
+            return Status.FAIL
+        if self.out or self.held_back:
+            return Status.WARN
+        if any(warning.status is Status.UNKNOWN for warning in self.warnings):
+            return Status.UNKNOWN
+        return Status.PASS
 
     def to_json(self) -> dict[str, Any]:
-        status = (
-            Status.FAIL
-            if any(a.reason for a in self.out)
-            else Status.WARN
-            if self.out or self.withheld
-            else Status.PASS
-        )
         return {
             "schema": SCHEMA,
-            "status": status.value,
-            "totals": self.totals,
-            "nodes": [absence.to_json() for absence in self.out],
+            "status": self.status.value,
+            "mode": self.mode,
+            "totals": self.totals._asdict(),
+            "nodes": [outage.to_json(self.time) for outage in self.out],
+            "reserved": [reserved._asdict() for reserved in self.reserved],
             "would_drain": [
-                {"node": n, "why": w.why, "reason": str(w.reason)} for n, w in self.withheld.items()
+                {"node": node, "why": held.why, "reason": str(held.reason)}
+                for node, held in self.held_back.items()
             ],
+            "warnings": [warning.to_json() for warning in self.warnings],
             "overrides": [
-                {"check": o.check or None, "until": None if o.until == float("inf") else o.until}
-                for o in self.overrides
+                {"check": override.check or None, "until": _finite(override.until)}
+                for override in self.overrides
             ],
-            "storms": self.storms,
+            "storms": list(self.storms),
+            "not_known": list(self.not_known),
         }
 
 
-def view(
-    config: Config,
-    nodes: Sequence[Node],
-    reservations: Sequence[Reservation],
-    records: Mapping[str, Record],
-    now: float,
-) -> Fleet:
-    nodes = sorted(nodes, key=lambda node: natural_order(node.name))
-    comments = (
-        (node.name, Withheld.parse(node.comment))
-        for node in nodes
-        if node.comment and not node.out_of_service
-    )
+def read_fleet(config: Config, slurm: Slurm, history: OptionalHistory, now: float) -> Fleet:
+    nodes = sorted(slurm.nodes(), key=lambda node: natural_order(node.name))
+    reservations = slurm.reservations()
+    records = history.read(lambda reader: reader.records())
+    out = [outage_of(node, records.get(node.name)) for node in nodes if node.out_of_service]
+    not_out = {node.name: node for node in nodes if not node.out_of_service}
+    warnings = history.read(lambda reader: recent_warnings(reader, now))
+    breaker = config.section(BreakerSettings)
     return Fleet(
-        nodes,
-        [absence(node, records.get(node.name), now) for node in nodes if node.out_of_service],
-        {name: withheld for name, withheld in comments if withheld},
-        [override for override in overrides.listed(reservations) if override.until > now],
-        sorted(storms(config.section(BreakerSettings), shareable_checks(config), nodes, reservations, now)),
+        time=now,
+        mode=config.mode,
+        nodes=nodes,
+        out=out,
+        reserved=reserved_among(not_out.values(), reservations),
+        held_back=_held_back(not_out.values()),
+        warnings=[warning for warning in warnings if warning.node in not_out],
+        overrides=[override for override in overrides.listed(reservations) if override.until > now],
+        storms=sorted(storms(breaker, shareable_checks(config), nodes, reservations, now)),
+        not_known=[history.problem] if history.problem else [],
     )
 
 
-def absence(node: Node, record: Record | None, now: float) -> Absence:
-    if not (reason := node.our_reason):
-        return Absence(node, None, node.reason_time, None, "its owner resumes it")
-    since, attempts = (record.since, record.attempts) if record else (node.reason_time, None)
-    if reason.word == "testing":
-        reason = (record and Reason.parse(record.reason)) or reason
-        return Absence(node, reason, since, attempts, "under test now")
-    if record is None or not node.reason.startswith(record.reason):
-        for_a_person = reason.word in ("inspect", "rma", "held")
-        return Absence(
-            node, reason, since, attempts, FOR_A_PERSON if for_a_person else "the sweeper tests it"
-        )
-    when = f"; retest in {span(record.due - now)}" * (record.stage == "waiting" and record.due > now)
-    return Absence(
-        node, reason, since, attempts, record.next_step + when + f" ({record.problem})" * bool(record.problem)
-    )
+def reserved_among(nodes: Iterable[Node], reservations: Iterable[Reservation]) -> list[Reserved]:
+    """A project's ordinary reservation is left out: its nodes do run jobs."""
+    closed = [each for each in reservations if each.active and (each.is_fence or "maint" in each.flags)]
+    closed.sort(key=lambda reservation: reservation.is_fence)  # where two overlap, ours is named
+    holder = {name: reservation for reservation in closed for name in expand(reservation.nodes)}
+    found = []
+    for node in nodes:
+        if node.name in holder:
+            found.append(Reserved(node.name, holder[node.name].name, holder[node.name].is_fence))
+        elif "maintenance" in node.states or "maint" in node.states:
+            found.append(Reserved(node.name, None, ours=False))
+    return found
+
+
+def _held_back(nodes: Iterable[Node]) -> dict[str, Withheld]:
+    parsed = {node.name: Withheld.parse(node.comment) for node in nodes if node.comment}
+    return {name: held for name, held in parsed.items() if held}
+
+
+def _finite(moment: float) -> float | None:
+    return None if math.isinf(moment) else moment

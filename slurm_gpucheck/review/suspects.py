@@ -1,17 +1,17 @@
 """Ranking nodes by their drains, their Xids and the failed jobs that they shared."""
 
-import time
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from slurm_gpucheck.history.reader import HistoryReader
-from slurm_gpucheck.model.errors import SlurmError
-from slurm_gpucheck.slurm.commands import CommandSlurm
 from slurm_gpucheck.slurm.model import Job
 from slurm_gpucheck.system.hostlist import expand
 
 _DRAIN_WEIGHT = 3
+_DRAINS = "kind = 'drained'"
+# The plus makes SQLite use the index of checks, which is far narrower than that of kinds.
+_XIDS = "\"check\" IN ('xid', 'sxid') AND +kind = 'finding' AND actor = 'hook'"
 
 
 class Suspect(NamedTuple):
@@ -22,43 +22,33 @@ class Suspect(NamedTuple):
     failed_jobs: int
 
 
-def failed_jobs(slurm: CommandSlurm, since: float) -> list[Job]:
-    """Without an accounting database, those that slurmctld still remembers."""
-    try:
-        start = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(since))
-        return slurm.accounted_jobs("--state=F,NF", f"--starttime={start}", "--endtime=now")
-    except SlurmError:
-        return slurm.jobs("--states=F,NF")
-
-
-def rank(history: HistoryReader, jobs: Iterable[Job], since: float) -> list[Suspect]:
-    """A failed job is shared among its nodes. One on a single node, or a node's only one, says nothing."""
-    drains, xids = (
-        Counter(
-            dict(
-                history.query(
-                    f"SELECT node, count(*) FROM events WHERE {which} AND time >= ? GROUP BY 1", since
-                )
-            )
-        )
-        for which in (
-            "kind = 'drained'",
-            "\"check\" IN ('xid', 'sxid') AND +kind = 'finding' AND actor = 'hook'",
-        )
-    )
-    shares = defaultdict(list)
-    for nodes in (expand(job.nodes) for job in jobs):
-        for node in nodes if len(nodes) > 1 else ():
-            shares[node].append(1 / len(nodes))
+def rank(history: HistoryReader, failed_jobs: Iterable[Job], since: float) -> list[Suspect]:
+    """The highest score first."""
+    drains = _events_by_node(history, _DRAINS, since)
+    xids = _events_by_node(history, _XIDS, since)
+    shares = _shares_of_blame(failed_jobs)
+    # One failed job says nothing about a node.
     blame = {node: sum(parts) for node, parts in shares.items() if len(parts) > 1}
-    suspects = (
-        Suspect(
-            n,
-            round(_DRAIN_WEIGHT * drains[n] + xids[n] + blame.get(n, 0), 2),
-            drains[n],
-            xids[n],
-            len(shares[n]),
-        )
-        for n in {*drains, *xids, *blame}
-    )
+    suspects = []
+    for node in {*drains, *xids, *blame}:
+        score = _DRAIN_WEIGHT * drains[node] + xids[node] + blame.get(node, 0)
+        suspects.append(Suspect(node, round(score, 2), drains[node], xids[node], len(shares.get(node, ()))))
     return sorted(suspects, key=lambda suspect: (-suspect.score, suspect.node))
+
+
+def _events_by_node(history: HistoryReader, condition: str, since: float) -> Counter[str]:
+    rows = history.query(
+        f"SELECT node, count(*) FROM events WHERE {condition} AND time >= ? GROUP BY 1", since
+    )
+    return Counter(dict(rows))
+
+
+def _shares_of_blame(failed_jobs: Iterable[Job]) -> dict[str, list[float]]:
+    """Each job's nodes share its blame. A job on one node is left out, as that is mostly its user's bug."""
+    shares = defaultdict(list)
+    for job in failed_jobs:
+        nodes = expand(job.nodes)
+        if len(nodes) > 1:
+            for node in nodes:
+                shares[node].append(1 / len(nodes))
+    return shares

@@ -1,0 +1,115 @@
+"""Looking things up in the history. Times are Unix seconds."""
+
+import time
+from collections.abc import Sequence
+from contextlib import closing
+from typing import Any, NamedTuple
+
+from slurm_gpucheck.api.context import connect, load_config
+from slurm_gpucheck.config import Config
+from slurm_gpucheck.history.model import Event, Measured
+from slurm_gpucheck.history.reader import HistoryReader
+from slurm_gpucheck.history.schema import HistoryError
+from slurm_gpucheck.model.errors import GpucheckError, SlurmError
+from slurm_gpucheck.model.results import SCHEMA
+from slurm_gpucheck.review import optional_history
+from slurm_gpucheck.review.suspects import Suspect, rank
+from slurm_gpucheck.system import hostlist
+
+_SUSPECT_SECONDS = 30 * 86400
+_MOST_ROWS = 2**63 - 1  # SQLite's largest integer
+
+
+class HistoryResult(NamedTuple):
+    events: Sequence[Event]
+    measurements: Sequence[Measured]
+    not_known: Sequence[str]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "schema": SCHEMA,
+            "events": [event.to_json() for event in self.events],
+            "measurements": [
+                {"time": each.time, "node": each.node or None, "run": each.run} | each.measurement._asdict()
+                for each in self.measurements
+            ],
+            "not_known": list(self.not_known),
+        }
+
+
+class SuspectsResult(NamedTuple):
+    suspects: Sequence[Suspect]  # the highest score first
+    not_known: Sequence[str]
+
+    def to_json(self) -> dict[str, Any]:
+        suspects = [suspect._asdict() for suspect in self.suspects]
+        return {"schema": SCHEMA, "suspects": suspects, "not_known": list(self.not_known)}
+
+
+def history(
+    nodes: str = "",
+    *,
+    serial: str | None = None,
+    check: str | None = None,
+    job: str | int | None = None,
+    since: float | None = None,
+    until: float | None = None,
+    limit: int = 200,
+    events: bool = True,
+    measurements: bool = True,
+) -> HistoryResult:
+    """Events and test figures of a host list, or of all nodes, oldest first.
+
+    `limit` keeps the newest so many of each; 0 keeps all. Figures have no serial and no job, so those
+    two filters give events only.
+    """
+    if serial and not events:
+        raise GpucheckError("test figures are kept by node and slot, not by serial")
+    names, limit = hostlist.expand(nodes), _checked_limit(limit)
+    check = check.lower() if check else None
+    job_id = str(job) if job else None
+    found_events: list[Event] = []
+    figures: list[Measured] = []
+    try:
+        with closing(HistoryReader()) as reader:
+            if events:
+                found_events = reader.events(
+                    nodes=names, serial=serial, check=check, job=job_id, since=since, until=until, limit=limit
+                )
+            if measurements and not serial and not job:
+                figures = reader.measurements(nodes=names, check=check, since=since, until=until, limit=limit)
+    except HistoryError as error:
+        raise HistoryError(optional_history.unreadable(error)) from None
+    return HistoryResult(found_events, figures, _absence(reader))
+
+
+def suspects(
+    nodes: str = "", *, since: float | None = None, limit: int = 200, config: Config | None = None
+) -> SuspectsResult:
+    """Nodes ranked by their drains, their Xids and the failed jobs that they shared; 30 days by default."""
+    names, limit = set(hostlist.expand(nodes)), _checked_limit(limit)
+    if since is None:
+        since = time.time() - _SUSPECT_SECONDS
+    jobs, not_known = [], []
+    try:
+        jobs = connect(config or load_config()).ended_jobs(since, only_failed=True)
+    except SlurmError as error:
+        not_known.append(f"Failed jobs are left out: {error}")
+    try:
+        with closing(HistoryReader()) as reader:
+            ranked = rank(reader, jobs, since)
+    except HistoryError as error:
+        raise HistoryError(optional_history.unreadable(error)) from None
+    if names:
+        ranked = [suspect for suspect in ranked if suspect.node in names]
+    return SuspectsResult(ranked[: limit or None], _absence(reader) + not_known)
+
+
+def _checked_limit(limit: int) -> int:
+    if limit < 0:
+        raise GpucheckError(f"the limit must be 0 or more, not {limit}")
+    return min(limit, _MOST_ROWS)
+
+
+def _absence(reader: HistoryReader) -> list[str]:
+    return [] if reader.exists else [optional_history.absent()]

@@ -1,0 +1,100 @@
+"""One self-contained HTML page about the fleet."""
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from slurm_gpucheck.api.context import connect, load_config
+from slurm_gpucheck.config import Config
+from slurm_gpucheck.history.model import Kind, Measured
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.model.results import SCHEMA, Finding, Report, Status
+from slurm_gpucheck.review import page, peers, suspects
+from slurm_gpucheck.review.drain_chart import drain_chart
+from slurm_gpucheck.review.fleet import Totals, read_fleet
+from slurm_gpucheck.review.optional_history import OptionalHistory
+from slurm_gpucheck.scan import folder, plots
+from slurm_gpucheck.system.files import write_bytes
+
+_DEFAULT_SECONDS = 30 * 86400
+_RUNS_SEARCHED = 10
+_SUSPECTS_SHOWN = 10
+
+
+class ReportResult(NamedTuple):
+    path: Path
+    totals: Totals
+    not_known: Sequence[str]
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "schema": SCHEMA,
+            "path": str(self.path.absolute()),
+            "totals": self.totals._asdict(),
+            "not_known": list(self.not_known),
+        }
+
+
+def report(
+    output: str | os.PathLike[str] = "gpucheck-report.html",
+    *,
+    since: float | None = None,
+    results: Sequence[str | os.PathLike[str]] = (),
+    config: Config | None = None,
+) -> ReportResult:
+    """Writes the page. Its period is 30 days, and `results` the latest scans' folders, by default."""
+    config, now = config or load_config(), time.time()
+    start = now - _DEFAULT_SECONDS if since is None else since
+    slurm = connect(config)
+    scans = [folder.load_results(Path(path)) for path in results]
+    failed_jobs = slurm.ended_jobs(start, only_failed=True)
+    with OptionalHistory() as history:
+        fleet = read_fleet(config, slurm, history, now)
+        runs = [] if results else history.read(lambda reader: reader.runs(_RUNS_SEARCHED))
+        drains = history.read(lambda reader: reader.events(kinds=[Kind.DRAINED], since=start, until=now))
+        ranked = history.read(lambda reader: suspects.rank(reader, failed_jobs, start))
+        measured = history.read(lambda reader: reader.measurements(since=start, latest=True))
+        gpu_models = history.read(lambda reader: reader.query("SELECT node, max(model) FROM gpus GROUP BY 1"))
+
+    not_known = list(fleet.not_known)
+    if history.problem and history.problem not in not_known:
+        not_known.append(history.problem)
+    for run in runs:
+        try:
+            scans.append(folder.load_results(Path(run.folder)))
+        except GpucheckError as error:
+            not_known.append(f"A scan's pictures are left out: {error}")
+    pictures: dict[str, bytes] = {}
+    for scan in scans:  # the newest first
+        pictures |= plots.drawn(scan, skip=pictures.keys())
+    scan_findings = []
+    if scans:
+        measured += _not_in_history(scans[0], measured, now)
+        scan_findings = [Finding.from_json(row) for row in scans[0]["findings"]]
+
+    content = page.Page(
+        fleet=fleet,
+        since=start,
+        drains=drain_chart(drains, start, now),
+        suspects=ranked[:_SUSPECTS_SHOWN],
+        peers=peers.compare(measured, dict(gpu_models)),
+        cluster_figures=[each for each in measured if not each.node],
+        scan_findings=[finding for finding in scan_findings if finding.status is not Status.PASS],
+        pictures=pictures,
+        not_known=not_known,
+    )
+    write_bytes(output, page.render(content).encode(errors="replace"))
+    return ReportResult(Path(output), fleet.totals, not_known)
+
+
+def _not_in_history(scan: Mapping[str, Any], measured: Sequence[Measured], now: float) -> list[Measured]:
+    """The figures of a scan that ran on another host."""
+    known = {(each.node, each.measurement.check) for each in measured}
+    return [
+        Measured(now, node.node, figure)
+        for node in map(Report.from_json, scan["nodes"])
+        for figure in node.measurements
+        if (node.node, figure.check) not in known
+    ]
