@@ -1,11 +1,12 @@
 """Typed values to JSON and back. The type annotations say how to read a value."""
 
 import dataclasses
+import importlib
 import types
 from collections.abc import Mapping, Sequence, Set
 from enum import Enum
 from functools import cache
-from typing import Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
 
 from slurm_gpucheck.config.schema import Section
 from slurm_gpucheck.model.errors import ConfigError
@@ -57,7 +58,7 @@ def decode(kind: Any, data: Any) -> Any:
         except (ValueError, ConfigError) as error:
             raise WrongShape(str(error)) from None
     if _is_record(origin):
-        return _record(origin, data)
+        return _record(origin, arguments, data)
     if issubclass(origin, Mapping):
         _require(isinstance(data, dict), kind, data)
         key_kind, item_kind = arguments
@@ -68,6 +69,17 @@ def decode(kind: Any, data: Any) -> Any:
         return tuple(map(decode, arguments, data))
     collection = {Sequence: tuple, Set: frozenset}.get(origin, origin)
     return collection(decode(arguments[0], item) for item in data)
+
+
+def pack(record: object) -> dict[str, Any]:
+    """A record with the name of its class."""
+    return {"name": f"{type(record).__module__}:{type(record).__name__}", "fields": encode(record)}
+
+
+def unpack(packed: Mapping[str, Any]) -> Any:
+    """It imports the module that is named, so it is only for what this process's own parent has sent."""
+    module, _, name = packed["name"].partition(":")
+    return decode(getattr(importlib.import_module(module), name), packed["fields"])
 
 
 def _is_record(kind: type) -> bool:
@@ -83,16 +95,26 @@ def _fields(record: Any) -> dict[str, Any]:
     return {name: hints[name] for name in record._fields}
 
 
-def _record(kind: Any, data: Any) -> Any:
+def _record(kind: Any, arguments: Sequence[Any], data: Any) -> Any:
     _require(isinstance(data, dict), kind, data)
     fields = _fields(kind)
     if unknown := data.keys() - fields.keys():
         raise WrongShape(f"{kind.__name__} has no field {min(unknown)!r:.60}")
-    values = {name: decode(fields[name], item) for name, item in data.items()}
+    variables = dict(zip(getattr(kind, "__parameters__", ()), arguments, strict=False))
+    values = {name: decode(_filled_in(fields[name], variables), item) for name, item in data.items()}
     try:
         return kind(**values)
     except TypeError as error:
         raise WrongShape(str(error)) from None
+
+
+def _filled_in(hint: Any, variables: Mapping[Any, Any]) -> Any:
+    """A generic record's field, with the record's own type arguments."""
+    if isinstance(hint, TypeVar):
+        return variables[hint]
+    if get_origin(hint) and getattr(hint, "__parameters__", ()):
+        return hint[tuple(variables[variable] for variable in hint.__parameters__)]
+    return hint
 
 
 def _key(kind: Any, text: str) -> Any:

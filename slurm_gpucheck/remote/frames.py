@@ -38,11 +38,12 @@ class Decoder:
             return
         node, ending, part = frame.groups()
         self.heard[node] = time.monotonic()
-        self._parts[node] += [part] * bool(part)
+        if part:
+            self._parts[node].append(part)
         if ending == ".":
             try:
                 self.values[node] = json.loads(
-                    zlib.decompress(base64.b64decode("".join(self._parts.pop(node))))
+                    zlib.decompress(base64.b64decode("".join(self._parts.pop(node, []))))
                 )
             except (ValueError, zlib.error):
                 self.other_lines.append(f"the answer of {node} was damaged")

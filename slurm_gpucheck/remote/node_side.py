@@ -14,6 +14,7 @@ from typing import Any, NoReturn
 from slurm_gpucheck import config
 from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.remote import frames, protocol
+from slurm_gpucheck.remote.task import PartnerError
 from slurm_gpucheck.system.locations import node_name
 
 _STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGALRM)
@@ -57,7 +58,7 @@ def _run(plan: Mapping[str, Any], node: str) -> dict[str, Any]:
         threading.Thread(target=_send_heartbeats, args=(node,), daemon=True).start()
         return protocol.value_reply(protocol.task_for(node, plan).run(config.load()))
     except (GpucheckError, Stopped) as error:
-        return protocol.problem_reply(str(error))
+        return protocol.problem_reply(str(error), by_partner=isinstance(error, PartnerError))
     except Exception as error:
         traceback.print_exc()
         return protocol.problem_reply(f"internal error: {error!r}")

@@ -25,14 +25,10 @@ def plan(tasks: Mapping[str, Task[object]], seconds: float) -> str:
     message = {
         "protocol": VERSION,
         "seconds": seconds,
-        "tasks": [{"name": _name_of(task), "fields": codec.encode(task)} for task in distinct.values()],
+        "tasks": [codec.pack(task) for task in distinct.values()],
         "nodes": {node: places[id(task)] for node, task in tasks.items()},
     }
     return json.dumps(message) + "\n"
-
-
-def _name_of(task: Task[object]) -> str:
-    return f"{type(task).__module__}:{type(task).__name__}"
 
 
 def refusal(plan: Mapping[str, Any]) -> dict[str, Any] | None:
@@ -70,8 +66,8 @@ def value_reply(value: object) -> dict[str, Any]:
     return {"protocol": VERSION, "value": codec.encode(value)}
 
 
-def problem_reply(problem: str) -> dict[str, Any]:
-    return {"protocol": VERSION, "problem": problem}
+def problem_reply(problem: str, by_partner: bool = False) -> dict[str, Any]:
+    return {"protocol": VERSION, "problem": problem, "by_partner": by_partner}
 
 
 def answer(task: Task[R], reply: Mapping[str, Any]) -> Answer[R]:
@@ -80,7 +76,8 @@ def answer(task: Task[R], reply: Mapping[str, Any]) -> Answer[R]:
         older = Upgrade.NODE if version < VERSION else Upgrade.CONTROLLER
         return Answer(problem=older.message, upgrade=older)
     if "value" not in reply:
-        return Answer(problem=reply.get("problem") or "it failed, and did not say why")
+        problem = reply.get("problem") or "it failed, and did not say why"
+        return Answer(problem=problem, by_partner=bool(reply.get("by_partner")))
     try:
         return Answer(codec.decode(get_type_hints(type(task).run)["return"], reply["value"]))
     except codec.WrongShape as error:

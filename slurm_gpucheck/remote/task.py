@@ -6,6 +6,7 @@ from enum import Enum
 from typing import ClassVar, Generic, TypeVar
 
 from slurm_gpucheck.config import Config
+from slurm_gpucheck.model.errors import GpucheckError
 
 R = TypeVar("R", covariant=True)
 
@@ -21,6 +22,10 @@ class Task(ABC, Generic[R]):
     @abstractmethod
     def run(self, config: Config) -> R:
         """Runs on the node, with the node's own config. A GpucheckError becomes the answer's problem."""
+
+
+class PartnerError(GpucheckError):
+    """A task could not work because of another node of its group."""
 
 
 class Upgrade(str, Enum):
@@ -42,3 +47,4 @@ class Answer(Generic[R]):
     problem: str = ""
     lost: bool = False  # the node said nothing at all
     upgrade: Upgrade | None = None  # the two sides speak different versions, so the task did not run
+    by_partner: bool = False  # the problem lies with another node of its group

@@ -23,6 +23,11 @@ class Ended(NamedTuple):
     errors: str
 
     @property
+    def text(self) -> str:
+        """Both streams, as a parser needs them: tools print their errors on either."""
+        return f"{self.output}\n{self.errors}" if self.errors else self.output
+
+    @property
     def why(self) -> str:
         """The likeliest cause of a failure, in one line."""
         if self.code is None:
@@ -39,15 +44,18 @@ def python(module: str, *arguments: str) -> list[str]:
 
 
 def spawn(
-    command: Sequence[str], env: Mapping[str, str] | None = None, **files: Any
+    command: Sequence[str],
+    env: Mapping[str, str] | None = None,
+    death_signal: signal.Signals = signal.SIGKILL,
+    **files: Any,
 ) -> "subprocess.Popen[bytes]":
-    """The kernel kills it when the calling thread ends, even if we are killed."""
+    """The kernel sends it `death_signal` when the calling thread ends, even if we are killed."""
     try:
         return subprocess.Popen(
             command,
             env={**os.environ, **(env or {})},
             start_new_session=True,
-            preexec_fn=lambda: _prctl(_SET_PARENT_DEATH_SIGNAL, int(signal.SIGKILL)),
+            preexec_fn=lambda: _prctl(_SET_PARENT_DEATH_SIGNAL, int(death_signal)),
             **files,
         )
     except OSError as error:
@@ -66,21 +74,34 @@ def end(*children: "subprocess.Popen[bytes]", patience: float = 5) -> None:
 
 
 class Program:
-    """A program that runs until its `with` block ends. Its output goes to files, so it never blocks."""
+    """A program that runs until its `with` block ends. Its output goes to files, so it never blocks.
 
-    def __init__(self, command: Sequence[str], env: Mapping[str, str] | None = None) -> None:
+    With `stop_seconds`, it is sent SIGTERM first, and has that long to stop work that runs elsewhere.
+    """
+
+    def __init__(
+        self, command: Sequence[str], env: Mapping[str, str] | None = None, stop_seconds: float = 0
+    ) -> None:
+        self._stop_seconds = stop_seconds
         self._files = [tempfile.TemporaryFile(), tempfile.TemporaryFile()]  # noqa: SIM115
+        death_signal = signal.SIGTERM if stop_seconds else signal.SIGKILL
         self.child = spawn(
-            command, env, stdin=subprocess.DEVNULL, stdout=self._files[0], stderr=self._files[1]
+            command, env, death_signal, stdin=subprocess.DEVNULL, stdout=self._files[0], stderr=self._files[1]
         )
 
     def __enter__(self) -> "Program":
         return self
 
     def __exit__(self, *_: object) -> None:
-        end(self.child)
-        for file in self._files:
-            file.close()
+        try:
+            if self._stop_seconds and self.child.poll() is None:
+                os.killpg(self.child.pid, signal.SIGTERM)
+                with suppress(subprocess.TimeoutExpired):
+                    self.child.wait(self._stop_seconds)
+        finally:
+            end(self.child)
+            for file in self._files:
+                file.close()
 
     def wait(self, seconds: float) -> Ended:
         with suppress(subprocess.TimeoutExpired):
@@ -89,6 +110,8 @@ class Program:
         return Ended(self.child.returncode, *(data.decode(errors="replace") for data in written))
 
 
-def run(command: Sequence[str], seconds: float, env: Mapping[str, str] | None = None) -> Ended:
-    with Program(command, env) as program:
+def run(
+    command: Sequence[str], seconds: float, env: Mapping[str, str] | None = None, stop_seconds: float = 0
+) -> Ended:
+    with Program(command, env, stop_seconds) as program:
         return program.wait(seconds)
