@@ -25,6 +25,7 @@ SECTIONS = {
     "metrics": "operations.MetricsSettings",
     "notify": "operations.NotifySettings",
     "sweeper": "sweeper.SweeperSettings",
+    "watch": "watch.WatchSettings",
     "deep": "deep.DeepSettings",
     "scan": "scan.ScanSettings",
     "storage": "storage.StorageSettings",

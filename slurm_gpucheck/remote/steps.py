@@ -12,7 +12,7 @@ import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import IO, Any, overload
+from typing import IO, Any, NamedTuple, overload
 
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.sweeper import SweeperSettings
@@ -28,6 +28,10 @@ from slurm_gpucheck.system.hostlist import fold
 
 MAX_STEPS = 64  # at once; more groups than this share steps
 LAUNCH_SECONDS = 90.0  # allows for a prolog, and for Python on a cold file system
+_OWNERS_LAUNCH_SECONDS = 30.0  # a running job's prolog is over
+_PUBLIC_VARIABLES = frozenset(
+    ["PATH", "LD_LIBRARY_PATH", "PYTHONPATH", "SLURM_CONF", "SLURM_CONF_SERVER", "GPUCHECK_CONFIG"]
+)
 _TIDY_SECONDS = 10.0
 _SILENCE_SECONDS = 10 * HEARTBEAT_SECONDS
 
@@ -36,13 +40,25 @@ class Cancelled(GpucheckError):
     """The steps were stopped from outside."""
 
 
+class Owner(NamedTuple):
+    """The user whose running job the steps enter. Slurm refuses root a step in another's job."""
+
+    uid: int
+    gid: int
+
+
 class Steps:
     """With no job, tasks start outside any allocation (`srun -Z`): root may do so on drained nodes too."""
 
     def __init__(
-        self, config: Config, job_id: str | None = None, stop: threading.Event | None = None
+        self,
+        config: Config,
+        job_id: str | None = None,
+        stop: threading.Event | None = None,
+        owner: Owner | None = None,
     ) -> None:
-        self.slurm, self.job_id = connect(config), job_id
+        self.slurm, self.job_id, self.owner = connect(config), job_id, owner
+        self.launch_seconds = _OWNERS_LAUNCH_SECONDS if owner else LAUNCH_SECONDS
         self.command = config.section(SweeperSettings).command or os.path.abspath(sys.argv[0])
         self.stop = stop or threading.Event()
 
@@ -67,7 +83,8 @@ class Steps:
         if not groups:
             return {}
         # Outside a job there is one step in all: the work is short, and each step costs a prolog.
-        size = math.ceil(len(groups) / MAX_STEPS) if self.job_id else len(groups)
+        # In a user's job too, as each step uses up one of its step numbers.
+        size = math.ceil(len(groups) / MAX_STEPS) if self.job_id and not self.owner else len(groups)
         typed: list[dict[str, Task[Any]]] = [
             {node: _typed(task) for node, task in group.items()} for group in groups
         ]
@@ -114,24 +131,22 @@ class Steps:
         if self.stop.is_set():
             raise Cancelled("the test was stopped")
         step = StepRequest((self.command, "node-task"), tuple(tasks), self.job_id, per_node, mpi)
-        command = self.slurm.step_command(step)
-        srun = subprocess.Popen(
-            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT,
-            env=self.slurm.step_environment(), encoding="utf-8", errors="replace", start_new_session=True,
-        )  # fmt: skip
+        srun = self._start(step)
         assert srun.stdin and srun.stdout
         lines: queue.Queue[str | None] = queue.Queue()
         threading.Thread(target=_send, args=(srun.stdin, protocol.plan(tasks, seconds)), daemon=True).start()
         threading.Thread(target=_receive, args=(srun.stdout, lines), daemon=True).start()
         decoder, began = Decoder(), time.monotonic()
         deadline, beating = (
-            began + seconds + LAUNCH_SECONDS,
+            began + seconds + self.launch_seconds,
             all(task.has_heartbeat for task in tasks.values()),
         )
 
         def awaited(node: str) -> bool:
             limit = (
-                decoder.heard[node] + _SILENCE_SECONDS if node in decoder.heard else began + LAUNCH_SECONDS
+                decoder.heard[node] + _SILENCE_SECONDS
+                if node in decoder.heard
+                else began + self.launch_seconds
             )
             return node not in decoder.values and (not beating or time.monotonic() < limit)
 
@@ -152,6 +167,26 @@ class Steps:
                 and (any(map(awaited, tasks)) or len(decoder.values) == len(tasks)),
             )
         return decoder
+
+    def _start(self, step: StepRequest) -> "subprocess.Popen[str]":
+        environment = self.slurm.step_environment()
+        other_user = self.owner if self.owner and self.owner.uid != os.getuid() else None
+        if other_user:  # who can read the step's environment, so it must hold no secret of ours
+            environment = {name: value for name, value in environment.items() if name in _PUBLIC_VARIABLES}
+        return subprocess.Popen(
+            self.slurm.step_command(step),
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            env=environment,
+            encoding="utf-8",
+            errors="replace",
+            start_new_session=True,
+            cwd="/" if other_user else None,
+            user=other_user.uid if other_user else None,
+            group=other_user.gid if other_user else None,
+            extra_groups=[] if other_user else None,
+        )
 
 
 def _typed(task: "Task[R] | dict[str, Any]") -> Task[R]:

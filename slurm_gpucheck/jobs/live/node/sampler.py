@@ -1,0 +1,99 @@
+"""One look at a job's ranks on this node, over a few seconds."""
+
+import random
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+
+from slurm_gpucheck.config import Config
+from slurm_gpucheck.jobs.live.node import devices, proc
+from slurm_gpucheck.jobs.live.node.output import output_between, written_by
+from slurm_gpucheck.jobs.live.node.rank_meter import RankMeter
+from slurm_gpucheck.jobs.live.node.ranks import job_processes, ranks_in
+from slurm_gpucheck.jobs.live.node.sockets import tcp_sockets
+from slurm_gpucheck.jobs.live.node.stacks import StackRecorder
+from slurm_gpucheck.jobs.live.samples import NodeSample, RankSample
+from slurm_gpucheck.model.gpu_activity import GpuActivity
+from slurm_gpucheck.system.locations import node_name
+from slurm_gpucheck.vendors.nvidia import activity
+
+_TICK_SECONDS = 0.04
+
+
+def sample_node(job_id: str, seconds: float, config: Config) -> NodeSample:
+    finish_gpus = activity.start(seconds)
+    tops = job_processes(job_id, node_name())
+    first_sockets, table = tcp_sockets(), proc.Table()
+    meters = [RankMeter(rank, first_sockets, table) for rank in ranks_in(tops)]
+    port_meter, first_written = devices.PortMeter(), written_by(tops)
+
+    with StackRecorder(meter.pid for meter in meters if meter.runs_python) as recorder:
+        _tick_for(seconds, meters)
+        sockets, table = tcp_sockets(), proc.Table()
+        ranks = [meter.sample(sockets, table) for meter in meters]
+        output = output_between(first_written, written_by(tops))
+        stacks = recorder.stacks()
+        # A rank that runs on one line either computes in Python or spins in a library's wait.
+        on_one_line = [
+            meter.pid for meter in meters if meter.only_ran and len(stacks.get(meter.pid, ())) == 1
+        ]
+        gil_holders = recorder.holding_the_gil(on_one_line)
+    ranks = [replace(r, stacks=stacks.get(r.pid, ()), holds_gil=r.pid in gil_holders) for r in ranks]
+
+    all_gpus, gpu_problem = finish_gpus()
+    ranks, gpus = _with_gpus(ranks, meters, all_gpus)
+    age = max((rank.age_seconds or 0.0 for rank in ranks), default=0.0)
+    gpu_events, log_problem = devices.gpu_events(gpus, age, config)
+    rdma_rate, port_events = port_meter.finish([path for meter in meters for path in meter.open_files])
+    unread = sorted(recorder.problems)
+    if gpu_problem:
+        unread.append(f"GPU figures: {gpu_problem}")
+    if log_problem:
+        unread.append(f"Xids: {log_problem}")
+    own_sockets = [each for meter in meters for each in meter.own_sockets(sockets).values()]
+    return NodeSample(
+        node=node_name(),
+        seconds=seconds,
+        ranks=tuple(ranks),
+        gpus=tuple(gpus),
+        driver_is_silent=gpu_problem == activity.NO_ANSWER,
+        events=(*gpu_events, *port_events),
+        rdma_rate=rdma_rate,
+        addresses=tuple(sorted({each.local_address for each in own_sockets if each.established})),
+        output=output,
+        unread=tuple(unread),
+    )
+
+
+def _tick_for(seconds: float, meters: Sequence[RankMeter]) -> None:
+    """At uneven intervals, so that the ticks cannot fall in step with the job's loop."""
+    deadline = time.monotonic() + seconds
+    while True:
+        for meter in meters:
+            meter.tick()
+        if time.monotonic() >= deadline:
+            return
+        time.sleep(_TICK_SECONDS * random.uniform(0.5, 1.5))
+
+
+def _with_gpus(
+    ranks: Sequence[RankSample], meters: Sequence[RankMeter], gpus: Sequence[GpuActivity]
+) -> tuple[list[RankSample], list[GpuActivity]]:
+    """The ranks with their GPUs' numbers, and the job's GPUs. Other jobs' are left out."""
+    own: dict[int, GpuActivity] = {}
+    placed = []
+    for sample, meter in zip(ranks, meters, strict=True):
+        own.update((gpu.number, gpu) for gpu in devices.visible_gpus(meter.rank, gpus))
+        if gpu := devices.gpu_of(meter.rank, gpus):
+            own[gpu.number] = gpu
+            sample = replace(sample, gpu=devices.as_the_node_counts(gpu).number)
+        placed.append(sample)
+    pids = {process.pid for meter in meters for process in meter.rank.launched.family()}
+    return placed, [_marked(devices.as_the_node_counts(gpu), pids) for gpu in own.values()]
+
+
+def _marked(gpu: GpuActivity, own_pids: set[int]) -> GpuActivity:
+    """Where the driver lists none of our pids, it counts them in another namespace and tells us nothing."""
+    holders = gpu.memory_by_pid.keys()
+    has_strangers = bool(holders & own_pids) and bool(holders - own_pids)
+    return replace(gpu, memory_by_pid={}, has_strangers=has_strangers)
