@@ -3,8 +3,12 @@ BIN := .venv/bin
 # The tests run these for real. Without them, or without root, the tests that need them are skipped.
 PACKAGES := slurmctld slurmd slurm-client libslurm-dev munge iproute2 iputils-ping procps iperf3 fio \
 	g++ chromium chromium-driver prometheus
+LOOP_PACKAGES := slurmctld slurmd slurm-client munge iproute2 iputils-ping procps iperf3 g++
+ACCOUNTING_PACKAGES := slurmdbd slurm-wlm-mysql-plugin mariadb-server
+LOOP_TESTS ?= tests/slurm tests/sweeper tests/setup/test_doctor.py
 
 .PHONY: demo test test-slow lint docs benchmarks packages test-slurm-24.11
+.PHONY: test-loop test-slurm-newest test-slurmdbd
 
 demo: .venv/.installed
 	@$(BIN)/gpucheck demo
@@ -28,7 +32,19 @@ benchmarks: .venv/.installed-dev packages
 	for name in prolog planner sweeper review; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 test-slurm-24.11:
-	tests/support/on-debian-13.sh sh -c 'make packages && slurmd -V | grep " 24\.11" && make test'
+	tests/support/on-debian.sh trixie sh -c 'make packages && slurmd -V | grep " 24\.11" && make test'
+
+test-slurm-newest:
+	tests/support/on-debian.sh forky make test-loop PACKAGES="$(LOOP_PACKAGES)"
+
+test-slurmdbd:
+	tests/support/on-debian.sh trixie make test-loop PACKAGES="$(LOOP_PACKAGES) $(ACCOUNTING_PACKAGES)"
+
+# The tests that depend on Slurm's release and on a site's limits, the slow ones too.
+test-loop: .venv/.installed packages
+	$(BIN)/pip install -q hypothesis pytest pytest-timeout pytest-xdist
+	slurmd -V
+	$(BIN)/pytest -q -n 2 -m slurm $(LOOP_TESTS)
 
 packages:
 	@if dpkg -s $(PACKAGES) >/dev/null 2>&1; then :; \

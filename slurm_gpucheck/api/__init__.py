@@ -14,7 +14,9 @@ _EXPORTS = {
     "check": ["check", "replay", "replay_folder"],
     "checks": ["checks"],
     "context": ["load_config"],
+    "doctor": ["doctor"],
     "history": ["history", "suspects"],
+    "install": ["install"],
     "learn": ["learn"],
     "report": ["report"],
     "status": ["status"],
@@ -27,8 +29,10 @@ if TYPE_CHECKING:
     from slurm_gpucheck.api.check import replay_folder as replay_folder
     from slurm_gpucheck.api.checks import checks as checks
     from slurm_gpucheck.api.context import load_config as load_config
+    from slurm_gpucheck.api.doctor import doctor as doctor
     from slurm_gpucheck.api.history import history as history
     from slurm_gpucheck.api.history import suspects as suspects
+    from slurm_gpucheck.api.install import install as install
     from slurm_gpucheck.api.learn import learn as learn
     from slurm_gpucheck.api.report import report as report
     from slurm_gpucheck.api.status import status as status

@@ -1,21 +1,13 @@
 """`gpucheck install`."""
 
-import os
-import time
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
 
-from slurm_gpucheck import config as config_file
-from slurm_gpucheck.cli.output import json_option, print_json, print_line
-from slurm_gpucheck.config.general import SlurmSettings
-from slurm_gpucheck.model.errors import ConfigError, SlurmError
-from slurm_gpucheck.model.results import SCHEMA
-from slurm_gpucheck.setup import slurm_conf
-from slurm_gpucheck.setup.layout import Layout
-from slurm_gpucheck.slurm.runner import Runner
+from slurm_gpucheck import api
+from slurm_gpucheck.cli.output import json_option, print_json, print_line, print_paragraph
 
-SECONDS_FOR_SLURM = 5
 FOLDER = click.Path(file_okay=False, path_type=Path)
 
 
@@ -28,57 +20,28 @@ def install(prefix: Path, state_dir: Path | None, as_json: bool) -> None:
 
     It overwrites no config and changes nothing of Slurm's. Run it again after an upgrade.
     """
-    from slurm_gpucheck.setup.install import Installer
-
-    layout = Layout(Path(os.path.abspath(prefix)), Path(os.path.abspath(state_dir)) if state_dir else None)
-    runner = Runner(_slurm_settings(layout), time.monotonic() + SECONDS_FOR_SLURM)
-    conf = runner.environment().get("SLURM_CONF")
-    installer = Installer(layout, _slurm_bin(runner), conf and os.path.abspath(conf))
-    steps = installer.run()
-    site = _site_settings(runner)
-    example = installer.filled("etc", "slurm.conf.example")
-    lines = list(slurm_conf.merged_lines(example, site or slurm_conf.SiteSettings()))
-    plugstack = installer.filled("etc", "plugstack.conf.example").splitlines()[-1]
+    result = api.install(prefix=prefix, state_dir=state_dir)
     if as_json:
-        files = [step._asdict() for step in steps]
-        print_json({"schema": SCHEMA, "files": files, "slurm_conf": lines, "plugstack_conf": plugstack})
+        print_json(result.to_json())
         return
-    for step in steps:
-        print_line(f"{step.outcome:8}", step.path, *([f"({step.note})"] if step.note else []))
-    merging = "they include your present values" if site else "Slurm did not answer, so merge them with yours"
-    _print_block(f"Put these lines in slurm.conf, then run `scontrol reconfigure` ({merging}):", lines)
-    _print_block("For --gpucheck=deep in sbatch, srun and salloc, put this in plugstack.conf:", [plugstack])
-    _print_block("Then check the installation, and start the sweeper on one machine:", _next_commands(layout))
+    for file in result.files:
+        print_line(f"{file.outcome:8}", f"{file.path} ({file.note})" if file.note else file.path)
+    if result.slurm_answered:
+        merging = "they include your present values"
+    else:
+        merging = "Slurm did not answer, so merge them with yours"
+    _print_block(
+        f"Put these lines in slurm.conf, then run `scontrol reconfigure` ({merging}):", result.slurm_conf
+    )
+    _print_block(
+        "For --gpucheck=deep in sbatch, srun and salloc, put this in plugstack.conf:", [result.plugstack_conf]
+    )
+    _print_block("Then check the installation, and start the sweeper on one machine:", result.next_commands)
 
 
-def _slurm_settings(layout: Layout) -> SlurmSettings:
-    """A broken config must not stand in the way of repairing the rest."""
-    try:
-        return config_file.load(str(layout.config)).section(SlurmSettings)
-    except ConfigError:
-        return SlurmSettings()
-
-
-def _slurm_bin(runner: Runner) -> Path | None:
-    try:
-        return Path(runner.program("scontrol")).absolute().parent
-    except SlurmError:
-        return None
-
-
-def _site_settings(runner: Runner) -> slurm_conf.SiteSettings | None:
-    try:
-        return slurm_conf.SiteSettings.read(runner) if slurm_conf.is_configured(runner) else None
-    except SlurmError:
-        return None
-
-
-def _next_commands(layout: Layout) -> list[str]:
-    unit = layout.unit.name if layout.prefix == Path("/") else layout.unit
-    source = [f". {layout.etc}/env.sh"] if layout.environment else []
-    return [*source, "gpucheck doctor", f"systemctl daemon-reload && systemctl enable --now {unit}"]
-
-
-def _print_block(heading: str, lines: list[str]) -> None:
-    for line in ("", heading, "", *lines):
+def _print_block(heading: str, lines: Sequence[str]) -> None:
+    print_line("")
+    print_paragraph(heading)
+    print_line("")
+    for line in lines:
         print_line(line)

@@ -1,114 +1,116 @@
 """The nodes of a scan: those of the job that it runs in, or an allocation that it makes."""
 
+import math
 import os
-import re
-import signal
-import subprocess
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from slurm_gpucheck.model.errors import GpucheckError, SlurmError
-from slurm_gpucheck.slurm.commands import CommandSlurm
-from slurm_gpucheck.slurm.model import Node
-from slurm_gpucheck.system import hostlist, process
+from slurm_gpucheck.slurm import job_start
+from slurm_gpucheck.slurm.interface import Slurm
+from slurm_gpucheck.slurm.model import JobRequest, Node, shared_partitions
+from slurm_gpucheck.system import hostlist
+
+# Generous bounds on one run of one check, by level. The allocation ends as soon as the scan does.
+_CHECK_MINUTES = {"quick": 15, "full": 60}
+_STORAGE_CHECKS = ("storage", "ingest")  # they first write their data, to a file system of unknown speed
+_STORAGE_FACTOR = 8
 
 
 class Choice(NamedTuple):
     nodes: list[str]
-    partition: str = ""
+    partition: str = ""  # or several, with commas
     job_id: str | None = None  # of the allocation that we are in
-    left_out: dict[str, str] = {}  # with why
-    gres: str = ""
+    left_out: dict[str, str] = {}  # each node with its state
+    gpus_per_node: int = 0
 
 
-def choose(slurm: CommandSlurm, hosts: str, partition: str, only_available: bool) -> Choice:
-    wanted = hostlist.expand(hosts)
-    if job_id := os.environ.get("SLURM_JOB_ID"):
+def choose(slurm: Slurm, hosts: str, partition: str, only_available: bool) -> Choice:
+    named = hostlist.expand(hosts)
+    job_id = os.environ.get("SLURM_JOB_ID")
+    if job_id:
         held = hostlist.expand(os.environ.get("SLURM_JOB_NODELIST", ""))
-        if held and set(wanted) <= set(held):
-            return Choice(wanted or held, os.environ.get("SLURM_JOB_PARTITION", ""), job_id)
-    if not wanted and not partition:
+        if held and set(named) <= set(held):
+            return Choice(named or held, os.environ.get("SLURM_JOB_PARTITION", ""), job_id)
+    if not named and not partition:
         raise GpucheckError("this is no allocation: give --nodes or --partition")
-    known = {node.name: node for node in slurm.nodes()}
-    if unknown := [name for name in wanted if name not in known]:
-        raise GpucheckError(f"Slurm has no node {hostlist.fold(unknown)}")
-    members = [name for name, node in known.items() if partition in node.partitions]
-    if partition and (not members or set(wanted) - set(members)):
-        outside = f", or it lacks {hostlist.fold(set(wanted) - set(members))}" * bool(members)
-        raise GpucheckError(f"no partition {partition!r:.60} is up{outside}")
-    nodes = [known[name] for name in wanted or hostlist.expand(hostlist.fold(members))]
-    left_out = {
-        n.name: "+".join(sorted(n.states))
-        for n in nodes
-        if not (n.available if only_available else _usable(n))
-    }
-    if left_out and wanted and not only_available:
+
+    nodes, left_out = [], {}
+    for node in _wanted_nodes(slurm, named, partition):
+        usable = node.available if only_available else _can_run_a_job(node)
+        if usable:
+            nodes.append(node)
+        else:
+            left_out[node.name] = "+".join(sorted(node.states))
+    if left_out and named and not only_available:
         raise GpucheckError(
             f"{hostlist.fold(left_out)} cannot run a job ({min(left_out.values())}): --only-available "
             "skips such nodes, and `gpucheck release` has the sweeper test a drained one"
         )
-    if not (nodes := [node for node in nodes if node.name not in left_out]):
+    if not nodes:
         raise GpucheckError("none of those nodes is available")
-    if not partition and not (partition := common_partitions(nodes)):
+    partition = partition or common_partitions(nodes)
+    if not partition:
         raise GpucheckError("no partition that is up has all of those nodes: scan each partition by itself")
-    return Choice([node.name for node in nodes], partition, None, left_out, gpu_request(nodes))
+    return Choice([node.name for node in nodes], partition, None, left_out, min(node.gpus for node in nodes))
 
 
-def _usable(node: Node) -> bool:
+def _wanted_nodes(slurm: Slurm, named: Sequence[str], partition: str) -> list[Node]:
+    """The named nodes, or else all of the partition."""
+    known = {node.name: node for node in slurm.nodes()}
+    unknown = [name for name in named if name not in known]
+    if unknown:
+        raise GpucheckError(f"Slurm has no node {hostlist.fold(unknown)}")
+    members = {name for name, node in known.items() if partition in node.partitions}
+    if partition and not members:
+        raise GpucheckError(f"no partition {partition!r:.60} is up")
+    if partition and set(named) - members:
+        raise GpucheckError(f"partition {partition!r:.60} lacks {hostlist.fold(set(named) - members)}")
+    return [known[name] for name in named or sorted(members, key=hostlist.natural_order)]
+
+
+def _can_run_a_job(node: Node) -> bool:
     return not node.out_of_service and "not_responding" not in node.states
 
 
 def common_partitions(nodes: Sequence[Node]) -> str:
-    return ",".join(p for p in nodes[0].partitions if all(p in node.partitions for node in nodes))
+    return ",".join(shared_partitions(nodes))
 
 
 def gpu_request(nodes: Sequence[Node]) -> str:
-    """The option that gives a job all GPUs, where `--exclusive` alone does not."""
     return f"--gres=gpu:{count}" if (count := min(node.gpus for node in nodes)) else ""
 
 
+def minutes_for(checks: Collection[str], level: str, runs: int, load_seconds: float | None) -> int:
+    """A time limit for a scan. `runs` counts its iterations and the node counts of a sweep."""
+    weight = sum(_STORAGE_FACTOR if check in _STORAGE_CHECKS else 1 for check in checks)
+    return runs * (weight * _CHECK_MINUTES[level] + math.ceil((load_seconds or 0) / 60))
+
+
 @contextmanager
-def allocated(slurm: CommandSlurm, choice: Choice, wait_seconds: float) -> Iterator[str]:
-    """The job's id. salloc holds it only while its input is open, so it ends even if we are killed."""
+def allocated(slurm: Slurm, choice: Choice, wait_seconds: float, minutes: int = 15) -> Iterator[str]:
+    """Gives the id of a running job on the chosen nodes. A site's limit can shorten `minutes`."""
     if choice.job_id:
         yield choice.job_id
         return
-    runner = slurm.runner
-    command = [
-        runner.program("salloc"), "--job-name=gpucheck-scan", f"--nodelist={hostlist.fold(choice.nodes)}",
-        f"--nodes={len(choice.nodes)}", f"--partition={choice.partition}", "--exclusive", "--mem=0",
-        "--no-kill", f"--immediate={int(wait_seconds)}", "--quiet", "--kill-command",
-        *filter(None, [choice.gres]), *runner.settings.job_options,
-        "sh", "-c", 'echo "job $SLURM_JOB_ID"; exec cat',
-    ]  # fmt: skip
-    env = {
-        name: value
-        for name, value in runner.environment().items()
-        if not re.match("SLURM_(?!CONF|JWT)", name)
-    }
-    salloc = subprocess.Popen(
-        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, env=env,
-        start_new_session=True,
-    )  # fmt: skip
-    assert salloc.stdin and salloc.stdout
-    said, job_id = [], None
-    try:
-        for line in salloc.stdout:
-            if found := re.fullmatch(rb"job (\d+)\n", line):
-                yield (job_id := found[1].decode())
-                return
-            said.append(line.decode(errors="replace").strip())
-        raise SlurmError(f"no allocation: {' '.join(said)}; --only-available skips busy nodes")
-    finally:
-        salloc.stdin.close()
-        if job_id is None:
-            salloc.send_signal(signal.SIGINT)
-        with suppress(subprocess.TimeoutExpired):
-            salloc.wait(runner.settings.timeout_seconds)
-        process.end(salloc)
-        salloc.stdout.close()
+    request = JobRequest(
+        name="gpucheck-scan",
+        nodes=tuple(choice.nodes),
+        partitions=tuple(choice.partition.split(",")),
+        minutes=minutes,
+        gpus_per_node=choice.gpus_per_node,
+        may_be_shortened=False,  # Slurm would squeeze the job into any gap between other jobs
+    )
+    with ExitStack() as stack:
+        try:
+            started = stack.enter_context(job_start.allocation(slurm, request, wait_seconds))
+        except job_start.JobStillPending as error:
+            raise SlurmError(f"no allocation: {error}; --only-available skips busy nodes") from None
+        yield started.job_id
 
 
-def switches_by_node(slurm: CommandSlurm) -> dict[str, str]:
-    return {node: switch for switch, hosts in slurm.switches().items() for node in hostlist.expand(hosts)}
+def switches_by_node(slurm: Slurm, partition: str = "") -> dict[str, str]:
+    """Each node's leaf switch or block, in the topology of the first of some partitions."""
+    switches = slurm.switches(partition.partition(",")[0])
+    return {node: switch for switch, hosts in switches.items() for node in hostlist.expand(hosts)}

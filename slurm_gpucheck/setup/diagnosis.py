@@ -4,6 +4,9 @@ from typing import NamedTuple
 
 from slurm_gpucheck.model.results import Action, Finding, Status
 
+REINSTALL = "gpucheck install  # with the same --prefix as before"
+AS_ROOT = "sudo gpucheck doctor"
+
 
 class Diagnosis(NamedTuple):
     check: str
@@ -12,13 +15,22 @@ class Diagnosis(NamedTuple):
     fix: str = ""  # a command, or a line for a file
 
     @property
+    def is_problem(self) -> bool:
+        return self.status in (Status.WARN, Status.FAIL)
+
+    @property
     def finding(self) -> Finding:
-        action = Action.CONFIG if self.status in (Status.WARN, Status.FAIL) else Action.NONE
-        return Finding(self.check, self.status, self.message, action)
+        return Finding(
+            self.check, self.status, self.message, Action.CONFIG if self.is_problem else Action.NONE
+        )
 
 
 def good(check: str, message: str) -> Diagnosis:
     return Diagnosis(check, Status.PASS, message)
+
+
+def skipped(check: str, message: str, fix: str = "") -> Diagnosis:
+    return Diagnosis(check, Status.SKIP, message, fix)
 
 
 def warning(check: str, message: str, fix: str) -> Diagnosis:

@@ -11,31 +11,34 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from slurm_gpucheck.config import config_path
-from slurm_gpucheck.setup.diagnosis import Diagnosis, fault, good, warning
+from slurm_gpucheck.setup.conf_lines import hook_line
+from slurm_gpucheck.setup.diagnosis import REINSTALL, Diagnosis, fault, good, warning
 from slurm_gpucheck.setup.install import HOOK_PATH
 from slurm_gpucheck.setup.layout import HOOKS, program
-from slurm_gpucheck.setup.slurm_conf import SiteSettings, hook_line
+from slurm_gpucheck.slurm.site_config import SiteConfig
 from slurm_gpucheck.system.locations import DEFAULT_CONFIG
 
-REINSTALL = "gpucheck install  # with the same --prefix as before"
-_HEAD = 1 << 16
+_SCRIPT_CHARACTERS = 1 << 16  # only this much of a script is searched
 
 
-def diagnose_hooks(site: SiteSettings) -> Iterator[Diagnosis]:
+def diagnose_hooks(site: SiteConfig) -> Iterator[Diagnosis]:
     for key, name in HOOKS.items():
-        scripts = [
-            Path(path) for pattern in site.values(key) for path in sorted(glob.glob(pattern) or [pattern])
-        ]
-        problems = [problem for script in scripts for problem in _unrunnable(name, script)]
-        ours = next((hook for script in scripts for hook in _ours(script)), None)
+        scripts = _scripts(site, key)
+        problems = [problem for script in scripts for problem in _cannot_run(name, script)]
+        ours = next((hook for script in scripts for hook in _our_hooks_in(script)), None)
         if ours:
-            problems += [*_unsafe(name, ours), *_unworkable(name, ours)]
+            problems += [*_others_can_replace(name, ours), *_checks_nothing(name, ours)]
             yield from problems or [good(name, f"Slurm runs {ours}")]
         else:
             yield from problems or [_absent(key, site)]
 
 
-def _absent(key: str, site: SiteSettings) -> Diagnosis:
+def _scripts(site: SiteConfig, key: str) -> list[Path]:
+    """Slurm reads each value as a glob."""
+    return [Path(path) for pattern in site.values(key) for path in sorted(glob.glob(pattern) or [pattern])]
+
+
+def _absent(key: str, site: SiteConfig) -> Diagnosis:
     hook = Path(config_path()).absolute().parent / "hooks" / HOOKS[key]
     fix = hook_line(key, hook, site) if hook.exists() else "gpucheck install"
     if key == "HealthCheckProgram":
@@ -46,12 +49,12 @@ def _absent(key: str, site: SiteSettings) -> Diagnosis:
 def _text(script: Path) -> str:
     try:
         with open(script, encoding="utf-8", errors="replace") as file:
-            return file.read(_HEAD)
+            return file.read(_SCRIPT_CHARACTERS)
     except OSError:
         return ""
 
 
-def _ours(script: Path) -> Iterator[Path]:
+def _our_hooks_in(script: Path) -> Iterator[Path]:
     """The script if it calls the hook program, or the hook of ours that a site's script calls."""
     code = re.sub(r"(?m)^\s*#.*", "", _text(script))
     if "gpucheck-hook" in code:
@@ -61,15 +64,15 @@ def _ours(script: Path) -> Iterator[Path]:
             yield Path(called)
 
 
-def _unrunnable(name: str, script: Path) -> Iterator[Diagnosis]:
-    """Anyone's script: Slurm drains the node for each that it cannot run."""
+def _cannot_run(name: str, script: Path) -> Iterator[Diagnosis]:
+    """Slurm drains the node for any script that it cannot run, whoever it belongs to."""
     if not script.exists():
         yield fault(name, f"{script} does not exist on this machine", REINSTALL)
     elif not script.stat().st_mode & stat.S_IXUSR:
         yield fault(name, f"{script} is not executable", shlex.join(["chmod", "755", str(script)]))
 
 
-def _unsafe(name: str, path: Path) -> Iterator[Diagnosis]:
+def _others_can_replace(name: str, path: Path) -> Iterator[Diagnosis]:
     """Hooks run as root, so whoever can replace one is root."""
     real = path.resolve()
     for part in (real, *real.parents):
@@ -84,19 +87,19 @@ def _unsafe(name: str, path: Path) -> Iterator[Diagnosis]:
             return
 
 
-def _unworkable(name: str, script: Path) -> Iterator[Diagnosis]:
+def _checks_nothing(name: str, script: Path) -> Iterator[Diagnosis]:
     """A hook of ours exits 0 when its program is broken, so nothing else would show it."""
     text = _text(script)
     named = re.search(r"(?m)^hook=(\S+)$", text)
     if not named:
         return  # a site's own wrapper
-    yield from _unrunnable(name, script)
+    yield from _cannot_run(name, script)
     found = shutil.which(named[1], path=HOOK_PATH)
     if not found or not _starts(found):
         fix = f"{program('gpucheck')} install  # with the same --prefix as before"
         yield fault(name, f"{script} checks nothing: {named[1]} does not start", fix)
         return
-    yield from _unsafe(name, Path(found))
+    yield from _others_can_replace(name, Path(found))
     setting = re.search(r"GPUCHECK_CONFIG:-([^}]+)}", text)
     theirs = setting[1] if setting else DEFAULT_CONFIG
     if os.path.realpath(theirs) != os.path.realpath(config_path()):

@@ -24,6 +24,7 @@ from slurm_gpucheck.setup.layout import (
     program,
     shipped,
 )
+from slurm_gpucheck.slurm.model import Location
 from slurm_gpucheck.system.files import write_atomically
 from slurm_gpucheck.system.locations import DEFAULT_STATE_DIR
 
@@ -39,23 +40,25 @@ _DEFAULT_PATHS = re.compile("|".join((DEFAULT_ETC, DEFAULT_STATE_DIR, DEFAULT_CO
 _PLAIN_PATH = re.compile(r"[\w/.,+@~=-]+")
 
 
-class Step(NamedTuple):
+class InstalledFile(NamedTuple):
     outcome: str  # wrote, kept, compiled or skipped
     path: str
     note: str = ""
 
 
 class Installer:
-    """`slurm_bin` and `slurm_conf` tell hooks where Slurm is, as their bare environment does not."""
-
-    def __init__(self, layout: Layout, slurm_bin: Path | None = None, slurm_conf: str | None = None) -> None:
-        self.layout, self.slurm_bin = layout, slurm_bin
+    def __init__(self, layout: Layout, slurm: Location) -> None:
+        self.layout, self.slurm = layout, slurm
         self.command, self.hook = program("gpucheck"), program("gpucheck-hook")
-        self.environment = layout.environment | ({"SLURM_CONF": slurm_conf} if slurm_conf else {})
-        unusual = slurm_bin and str(slurm_bin) not in HOOK_PATH.split(":")
-        self.path = f"{slurm_bin}:{HOOK_PATH}" if unusual else HOOK_PATH
+        # Hooks and the unit start in a bare environment, so these are written into them.
+        self.environment = layout.environment
+        if slurm.conf:
+            self.environment["SLURM_CONF"] = slurm.conf
+        self.search_path = HOOK_PATH
+        if slurm.bin_dir and slurm.bin_dir not in HOOK_PATH.split(":"):
+            self.search_path = f"{slurm.bin_dir}:{HOOK_PATH}"
 
-    def run(self) -> list[Step]:
+    def run(self) -> list[InstalledFile]:
         self._verify()
         umask = os.umask(0o022)  # users read the config and state; only the owner may change a hook
         try:
@@ -79,9 +82,8 @@ class Installer:
         return _DEFAULT_PATHS.sub(lambda found: str(paths[found[0]]), text)
 
     def _verify(self) -> None:
-        for path in map(
-            str, (self.layout.etc, self.command, *self.path.split(":"), *self.environment.values())
-        ):
+        paths = [str(self.layout.etc), str(self.command), *self.environment.values()]
+        for path in paths + self.search_path.split(":"):
             if not _PLAIN_PATH.fullmatch(path):
                 raise GpucheckError(
                     f"{path!r} has a space or a sign that slurm.conf or systemd would misread"
@@ -91,43 +93,45 @@ class Installer:
                 f"{self.hook} is missing: install the package with pip, then run its gpucheck"
             )
 
-    def _etc(self) -> Iterator[Step]:
+    def _etc(self) -> Iterator[InstalledFile]:
         """A site edits these, so they are written once. Only the examples follow an upgrade."""
         for name in sorted(file.name for file in shipped("etc").iterdir() if file.is_file()):
             target = self.layout.etc / name
             if os.path.lexists(target) and not name.endswith(".example"):
-                yield Step("kept", str(target))
+                yield InstalledFile("kept", str(target))
             else:
                 yield _write(target, self.filled("etc", name))
 
-    def _hooks(self) -> Iterator[Step]:
+    def _hooks(self) -> Iterator[InstalledFile]:
         exports = "".join(f'export {name}="${{{name}:-{path}}}"\n' for name, path in self.environment.items())
         for name in HOOKS.values():
-            text = self.filled("hooks", name).replace(HOOK_PATH, self.path)
+            text = self.filled("hooks", name).replace(HOOK_PATH, self.search_path)
             text = text.replace("hook=gpucheck-hook\n", f"{exports}hook={self.hook}\n")
             yield _write(self.layout.hooks / name, text, executable=True)
 
-    def _plugin(self) -> Step:
+    def _plugin(self) -> InstalledFile:
         source, plugin = self.layout.hooks / f"{PLUGIN}.c", self.layout.hooks / f"{PLUGIN}.so"
         _write(source, self.filled("hooks", source.name))
-        headers = [f"-I{self.slurm_bin.parent}/include"] if self.slurm_bin else []
+        headers = [f"-I{Path(self.slurm.bin_dir).parent}/include"] if self.slurm.bin_dir else []
         command = ["cc", "-shared", "-fPIC", "-O2", *headers, str(source), "-o"]
         partial = plugin.with_suffix(".partial")  # a running srun has the old one mapped
         try:
             subprocess.run([*command, partial], capture_output=True, check=True, timeout=120)
         except (OSError, subprocess.SubprocessError):
             build = shlex.join([*command, str(plugin)])
-            return Step("skipped", str(plugin), f"optional; with a compiler and Slurm's headers: {build}")
+            return InstalledFile(
+                "skipped", str(plugin), f"optional; with a compiler and Slurm's headers: {build}"
+            )
         partial.replace(plugin)
-        return Step("compiled", str(plugin))
+        return InstalledFile("compiled", str(plugin))
 
-    def _unit(self) -> Step:
-        environment = self.environment | {"PATH": self.path}
+    def _unit(self) -> InstalledFile:
+        environment = self.environment | {"PATH": self.search_path}
         lines = "".join(f"Environment={name}={value}\n" for name, value in environment.items())
         text = self.filled("systemd", self.layout.unit.name)
         return _write(self.layout.unit, text.replace("ExecStart=", f"{lines}ExecStart=", 1))
 
-    def _shell(self) -> Iterator[Step]:
+    def _shell(self) -> Iterator[InstalledFile]:
         for shell, path in COMPLETIONS.items():
             script = shell(click.Command("gpucheck"), {}, "gpucheck", "_GPUCHECK_COMPLETE").source()
             yield _write(self.layout.below(path), script)
@@ -136,7 +140,7 @@ class Installer:
             link.parent.mkdir(parents=True, exist_ok=True)
             link.unlink(missing_ok=True)
             link.symlink_to(self.command)
-            yield Step("wrote", str(link))
+            yield InstalledFile("wrote", str(link))
         settings = self.layout.environment | {"PATH": f'{link.parent}:"$PATH"'}
         exports = "".join(f"export {name}={value}\n" for name, value in settings.items())
         completion = self.layout.below(COMPLETIONS[shell_completion.BashComplete])
@@ -147,7 +151,7 @@ class Installer:
         )
 
 
-def _write(path: Path, text: str, *, executable: bool = False) -> Step:
+def _write(path: Path, text: str, *, executable: bool = False) -> InstalledFile:
     path.parent.mkdir(parents=True, exist_ok=True)
     if executable:
         # Never a moment without the x bit: Slurm would drain the node for it.
@@ -157,18 +161,20 @@ def _write(path: Path, text: str, *, executable: bool = False) -> Step:
         staged.replace(path)
     else:
         write_atomically(path, text)
-    return Step("wrote", str(path))
+    return InstalledFile("wrote", str(path))
 
 
-def _bytecode() -> Iterator[Step]:
+def _bytecode() -> Iterator[InstalledFile]:
     """Nodes often cannot write to the environment, and would compile it again in every hook."""
-    found = filter(None, map(importlib.util.find_spec, HOOK_LIBRARIES))
-    origins = [Path(spec.origin) for spec in found if spec.origin]
-    for path in (
-        PACKAGE,
-        *(origin.parent if origin.name.startswith("__init__.") else origin for origin in origins),
-    ):
-        done = (
-            compileall.compile_dir(path, quiet=2) if path.is_dir() else compileall.compile_file(path, quiet=2)
-        )
-        yield Step("compiled", str(path)) if done else Step("skipped", str(path), "cannot write its bytecode")
+    paths = [PACKAGE]
+    for library in HOOK_LIBRARIES:
+        spec = importlib.util.find_spec(library)
+        if spec and spec.origin:
+            origin = Path(spec.origin)
+            paths.append(origin.parent if origin.name.startswith("__init__.") else origin)
+    for path in paths:
+        compile_path = compileall.compile_dir if path.is_dir() else compileall.compile_file
+        if compile_path(path, quiet=2):
+            yield InstalledFile("compiled", str(path))
+        else:
+            yield InstalledFile("skipped", str(path), "cannot write its bytecode")

@@ -1,6 +1,7 @@
 """Where an installation's files go."""
 
 import sys
+import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,7 +24,10 @@ def shipped(folder: str) -> Path:
 
 def program(name: str) -> Path:
     """One of our commands, in the environment that is running."""
-    return Path(sys.argv[0]).resolve().with_name(name)
+    running = Path(sys.argv[0]).resolve()
+    if running.name == "gpucheck":
+        return running.with_name(name)
+    return Path(sysconfig.get_path("scripts")) / name  # another program has called the API
 
 
 @dataclass(frozen=True)

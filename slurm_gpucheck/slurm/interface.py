@@ -9,10 +9,14 @@ from slurm_gpucheck.slurm.model import (
     JobDetails,
     JobRequest,
     LaunchFailure,
+    Location,
     Node,
+    NodeSize,
+    Partition,
     Reservation,
     StepRequest,
 )
+from slurm_gpucheck.slurm.site_config import SiteConfig
 
 
 class Slurm(Protocol):
@@ -26,6 +30,9 @@ class Slurm(Protocol):
         """All nodes, or those of `names` that exist, in one call and in no order."""
 
     def node(self, name: str) -> Node: ...
+
+    def smallest_size(self, names: Sequence[str]) -> NodeSize:
+        """The fewest CPUs and the least memory among the nodes."""
 
     def drain(self, names: Sequence[str], reason: str, extra: str | None = None) -> None:
         """Overwrites any reason, so read the nodes first. `extra` is set in the same call."""
@@ -51,15 +58,42 @@ class Slurm(Protocol):
     def drain_script(self, names: Sequence[str], reason: str) -> str:
         """Shell lines that drain those of the nodes that are in service, for a job to run by itself."""
 
+    # The cluster
+
+    def location(self) -> Location: ...
+
+    def site_config(self) -> SiteConfig:
+        """The settings that the controller runs with."""
+
+    def private_data(self) -> frozenset[str]:
+        """What Slurm hides from users, in lower case, such as `reservations`."""
+
+    def partitions(self) -> list[Partition]: ...
+
     def switches(self, partition: str = "") -> dict[str, str]:
-        """Each leaf switch or block, with its host list. Empty if Slurm has no topology."""
+        """Each leaf switch or block, with its host list. Empty if Slurm has no topology.
+
+        A partition can have a topology of its own. Without one, this is the cluster's default.
+        """
+
+    def islands(self, partition: str = "") -> dict[str, str]:
+        """Each block or separate tree of switches, with its host list. A small job cannot span two."""
+
+    def names_of_this_host(self) -> list[str]:
+        """The nodes that slurm.conf places on this machine."""
+
+    def mpi_plugins(self) -> list[str]:
+        """The values that `[slurm] mpi` can have on this machine."""
+
+    def has_job_option(self, option: str) -> bool:
+        """Whether a plugin has added the option to the commands that submit jobs."""
 
     # Reservations
 
     def reservations(self) -> list[Reservation]: ...
 
-    def reserve(self, name: str, nodes: Sequence[str]) -> None:
-        """Keeps the nodes for this user until the reservation is deleted."""
+    def reserve(self, name: str, nodes: Sequence[str], minutes: int | None = None) -> None:
+        """Keeps the nodes for this user, for some minutes or else until the reservation is deleted."""
 
     def reserve_far_ahead(self, name: str) -> None:
         """Leaves a marker: a reservation of one minute, decades ahead. Fails if the name is taken.
@@ -91,12 +125,12 @@ class Slurm(Protocol):
         """This user's jobs there that are pending, running or completing."""
 
     def submit(self, request: JobRequest) -> str:
-        """Submits a batch job, and returns its id."""
+        """Submits a batch job, and returns its id. `job_start.JobStart` also deals with a site's limits."""
 
     def allocate(self, request: JobRequest, wait_seconds: float) -> AbstractContextManager[str]:
-        """Holds the nodes for the length of a `with` block, and gives the job's id.
+        """Asks for the nodes for the length of a `with` block, and gives the id of the job, which may wait.
 
-        The allocation ends even if this process is killed.
+        The job ends even if this process is killed.
         """
 
     def cancel(self, job_ids: Sequence[str]) -> None:
@@ -104,6 +138,9 @@ class Slurm(Protocol):
 
     def requeue(self, job_id: str, excluded_nodes: Sequence[str] = ()) -> None:
         """Restarts a batch job. The nodes are added to those that its owner excluded."""
+
+    def retry_jobs_held_by_overlap(self, reservations: Sequence[str]) -> None:
+        """Slurm 22.05 holds a job of these reservations if one of ours has covered a node that it names."""
 
     def set_admin_comment(self, job_id: str, comment: str) -> None:
         """Adds to what is there, since other tools use the field too."""

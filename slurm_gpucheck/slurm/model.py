@@ -4,10 +4,12 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from slurm_gpucheck.model.errors import SlurmError
 from slurm_gpucheck.model.reason import Reason
 
 RESERVATION_PREFIX = "gpucheck-"
 FENCE_PREFIX = f"{RESERVATION_PREFIX}test."
+DOCTOR_RESERVATION = f"{RESERVATION_PREFIX}doctor"
 _POWERED_DOWN = frozenset({"power_down", "powering_down", "powered_down"})
 _NOT_READY = frozenset(
     "completing not_responding no_respond fail invalid invalid_reg reboot_requested reboot_issued reboot "
@@ -74,6 +76,15 @@ class Reservation(NamedTuple):
         return self.name.startswith(RESERVATION_PREFIX)
 
     @property
+    def is_maintenance(self) -> bool:
+        """Its users' jobs can start inside any other reservation, ours too."""
+        return "maint" in self.flags
+
+    @property
+    def command_to_end_maintenance(self) -> str:
+        return f"scontrol update reservationname={self.name} flags-=MAINT"
+
+    @property
     def is_fence(self) -> bool:
         """A fence keeps jobs off nodes under test."""
         return self.name.startswith(FENCE_PREFIX)
@@ -96,6 +107,49 @@ def fence_name(token: str, lent: int, causes: Mapping[str, int]) -> str:
         f".{check}_{count}" for check, count in causes.items() if re.fullmatch(r"[\w-]+", check, re.ASCII)
     )
     return f"{FENCE_PREFIX}{token}.{lent}{counts}"
+
+
+class Partition(NamedTuple):
+    """A limit that is not set is None."""
+
+    name: str
+    max_minutes: int | None = None
+    min_nodes: int = 0
+    max_nodes: int | None = None
+    max_cpus_per_node: int | None = None
+    max_mib_per_node: int | None = None
+    max_mib_per_cpu: int | None = None
+    saves_power: bool = False  # it has a SuspendTime of its own
+    topology: str = ""  # the name of its own, from Slurm 25.05
+
+
+class NodeSize(NamedTuple):
+    cpus: int
+    memory_mib: int
+
+
+class JobSizes(NamedTuple):
+    """How many nodes a job may have."""
+
+    fewest: int = 1
+    most: int | None = None
+
+
+def job_sizes(node: Node, partitions: Sequence[Partition]) -> JobSizes:
+    """The widest range that the node's partitions allow between them."""
+    own = [partition for partition in partitions if partition.name in node.partitions]
+    if not own:
+        return JobSizes()
+    fewest = max(1, min(partition.min_nodes for partition in own))
+    limits = [partition.max_nodes for partition in own if partition.max_nodes is not None]
+    return JobSizes(fewest, max(limits) if len(limits) == len(own) else None)
+
+
+class Location(NamedTuple):
+    """Where this machine has Slurm. A hook's bare environment does not say."""
+
+    bin_dir: str | None  # None if its commands were not found
+    conf: str | None  # None if they find slurm.conf by themselves
 
 
 class Job(NamedTuple):
@@ -156,7 +210,7 @@ class JobRequest(NamedTuple):
     script: str = ""  # of a batch job
     reservation: str = ""
     may_be_shortened: bool = True  # whether Slurm may cut its time limit to let it start
-    all_memory: bool = True  # else Slurm's default amount
+    memory_mib: int | None = None  # on each node; None: all of it
     cpus_per_node: int | None = None  # None: the whole node
 
     @classmethod
@@ -167,6 +221,10 @@ class JobRequest(NamedTuple):
         names = tuple(node.name for node in nodes)
         gpus = min(node.gpus for node in nodes)
         return cls(name, names, shared_partitions(nodes), minutes, gpus, script, reservation)
+
+
+class JobRefused(SlurmError):
+    """The controller answered, and would not take the job."""
 
 
 def shared_partitions(nodes: Sequence[Node]) -> tuple[str, ...]:

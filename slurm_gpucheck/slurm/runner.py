@@ -52,7 +52,7 @@ class Runner:
         """The command's output, with times as Unix seconds. Raises SlurmError."""
         return self.execute(name, [self.program(name), *arguments], stdin)
 
-    def execute(self, name: str, command: list[str], stdin: str = "") -> str:
+    def execute(self, name: str, command: list[str], stdin: str = "", with_stderr: bool = False) -> str:
         limit = self.settings.timeout_seconds
         if self.deadline is not None:
             limit = max(0.0, min(limit, self.deadline - time.monotonic()))
@@ -72,5 +72,6 @@ class Runner:
         except OSError as error:
             raise SlurmError(f"{name} could not start: {error}") from None
         if done.returncode:
-            raise SlurmError(f"{name} failed: {one_line((done.stderr or done.stdout).strip(), 300)}")
-        return done.stdout
+            said = "; ".join((done.stderr or done.stdout).strip().splitlines())
+            raise SlurmError(f"{name} failed: {one_line(said, 300)}")
+        return done.stdout + done.stderr if with_stderr else done.stdout

@@ -4,8 +4,9 @@ import subprocess
 
 import pytest
 
+from slurm_gpucheck.setup.conf_lines import merged_lines
 from slurm_gpucheck.setup.layout import shipped
-from slurm_gpucheck.setup.slurm_conf import SiteSettings, merged_lines
+from slurm_gpucheck.slurm.site_config import SiteConfig
 from tests.support.cluster import BIN
 
 EXAMPLE = (shipped("etc") / "slurm.conf.example").read_text()
@@ -86,7 +87,7 @@ def test_bash_completes_commands_from_env_sh(install, etc):
 
 
 def test_the_printed_lines_keep_what_a_site_has():
-    site = SiteSettings(
+    site = SiteConfig(
         "Epilog                  = /site/epilog.d/*\n"
         "HealthCheckInterval     = 60 sec\n"
         "HealthCheckProgram      = /usr/sbin/nhc\n"

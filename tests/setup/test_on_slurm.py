@@ -10,8 +10,7 @@ pytestmark = pytest.mark.slurm
 
 
 def diagnosed(cluster, **env):
-    done = cluster.gpucheck("doctor", "--json", env={"SLURMD_NODENAME": "n1"} | env)
-    return {finding["check"]: finding for finding in reversed(json.loads(done.stdout)["findings"])}
+    return cluster.doctor("--no-job", env={"SLURMD_NODENAME": "n1"} | env)
 
 
 def test_doctor_gives_the_line_that_fixes_each_problem(make_cluster):

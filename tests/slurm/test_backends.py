@@ -65,6 +65,10 @@ def test_any_text_survives_as_a_reason_or_a_comment(cluster):
     assert first["reason_time"] > 1e9
     cluster.call("set_comment", "n1", "")
     assert cluster.call("nodes", ["n1"])[0]["comment"] == ""
+    cluster.call("drain", ["n3"], "x", '{"a": "b c"}')
+    assert cluster.call("nodes", ["n3"])[0]["extra"] == '{"a": "b c"}'
+    cluster.call("set_extra", ["n3"], "")
+    assert cluster.call("nodes", ["n3"])[0]["extra"] == ""
 
 
 def test_undrain_leaves_down_in_place_and_revive_does_not(cluster):
@@ -100,3 +104,18 @@ def test_a_pyslurm_that_exits_on_import_is_passed_over(make_cluster):
     (cluster.folder / "pyslurm.py").write_text("raise SystemExit('fatal: bad slurm.conf')")
     done = cluster.gpucheck("sweep", "--once", env={"PYTHONPATH": str(cluster.folder)})
     assert done.returncode == 0 and "through its commands, as pyslurm failed: fatal" in done.stderr
+
+
+def test_a_pyslurm_that_fails_on_one_odd_node_leaves_the_reading_to_the_commands(make_cluster):
+    cluster = make_cluster(nodes=1, hooks=False)
+    (cluster.folder / "pyslurm.py").write_text(
+        "__version__ = '22.5.3'\n"
+        "class Partitions:\n    load = dict\n"
+        "class Nodes:\n    def load():\n        return int('3T')\n"
+    )
+    code = """
+        from slurm_gpucheck.slurm.library import LibrarySlurm
+        print(backends.choose(config.load(), None, lambda message: None).name)
+        print([node.name for node in LibrarySlurm(slurm.runner).nodes()])
+    """
+    assert cluster.python(code, env={"PYTHONPATH": str(cluster.folder)}) == "Slurm's commands\n['n1']"

@@ -1,9 +1,11 @@
 """A real Slurm in private namespaces, each node with its own simulated hardware."""
 
+import json
 import os
 import shlex
 import subprocess
 import sys
+import textwrap
 import time
 from pathlib import Path
 
@@ -94,6 +96,29 @@ class Cluster:
     def gpucheck(self, *arguments, **more):
         return self.control("exec", BIN / "gpucheck", *arguments, check=False, **more)
 
+    def doctor(self, *options, **more):
+        """The worst finding of each check."""
+        findings = json.loads(self.gpucheck("doctor", "--json", *options, **more).stdout)["findings"]
+        order = ["skip", "pass", "warn", "fail"]
+        return {f["check"]: f for f in sorted(findings, key=lambda finding: order.index(finding["status"]))}
+
+    def python(self, code, **more):
+        """Runs code in the cluster, with `slurm` connected, and returns what it prints."""
+        preamble = (
+            "from slurm_gpucheck import config\n"
+            "from slurm_gpucheck.slurm import backends, model\n"
+            "slurm = backends.connect(config.load())\n"
+        )
+        return self.run(sys.executable, "-c", preamble + textwrap.dedent(code), **more)
+
+    def slurm_conf_with(self, old, new):
+        """Edits slurm.conf, and restarts the controller."""
+        conf = self.folder / "slurm/etc/slurm.conf"
+        conf.write_text(conf.read_text().replace(old, new))
+        self.control("stop", "ctld")
+        self.control("start", "ctld")
+        wait_until(lambda: "UP" in self.run("scontrol", "ping", check=False), "the controller")
+
     def submit(self, *options, script="true"):
         """A user's batch job; returns its id."""
         command = ("sbatch", "--parsable", "--output=/dev/null", *options, f"--wrap={script}")
@@ -125,6 +150,8 @@ class Cluster:
 
     def leaks(self):
         fences = [
-            line for line in self.run("scontrol", "-o", "show", "res").splitlines() if "gpucheck-test" in line
+            line
+            for line in self.run("scontrol", "-o", "show", "res").splitlines()
+            if "gpucheck-test" in line or "gpucheck-doctor" in line
         ]
         return fences + self.run("squeue", "-h", "--name=gpucheck", "--states=pending,running").splitlines()

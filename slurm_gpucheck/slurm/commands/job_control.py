@@ -1,7 +1,6 @@
 """Starting, changing and ending jobs, with sbatch, salloc, scontrol and scancel."""
 
 import re
-import signal
 import subprocess
 import time
 from collections.abc import Iterator, Sequence
@@ -10,12 +9,15 @@ from contextlib import contextmanager, suppress
 from slurm_gpucheck.model.errors import SlurmError
 from slurm_gpucheck.slurm.commands.base import host_list, host_names
 from slurm_gpucheck.slurm.commands.job_queries import JobQueries
-from slurm_gpucheck.slurm.model import JobDetails, JobRequest
+from slurm_gpucheck.slurm.model import JobDetails, JobRefused, JobRequest
 
 _MAX_ADMIN_COMMENT = 4000
 _REQUEUE_SECONDS = 180.0  # the job's processes must end, and its epilogs run
 # salloc holds the nodes only while this command's input is open.
-_HOLD_UNTIL_INPUT_ENDS = ("sh", "-c", 'echo "job $SLURM_JOB_ID"; exec cat')
+_HOLD_UNTIL_INPUT_ENDS = ("cat",)
+_ALLOCATION_ID = re.compile(rb"salloc: (?:Pending|Granted) job allocation (\d+)")
+_REFUSAL = re.compile("job submission failed|Job submit/allocate failed")
+_NO_ANSWER = re.compile("Unable to contact|timed out|Zero Bytes|temporarily unavailable|[Cc]onnection")
 
 
 class JobControl(JobQueries):
@@ -24,14 +26,17 @@ class JobControl(JobQueries):
             options = (*old_options, *self.runner.settings.job_options)
             return self.runner.run("sbatch", "--parsable", *options, stdin=request).strip().partition(";")[0]
         batch_options = ["--parsable", "--no-requeue", "--chdir=/", "--output=/dev/null"]
-        output = self.runner.run("sbatch", *batch_options, *self._options(request), stdin=request.script)
+        try:
+            output = self.runner.run("sbatch", *batch_options, *self._options(request), stdin=request.script)
+        except SlurmError as error:
+            raise _submission_error(str(error)) from None
         return output.strip().partition(";")[0]
 
     @contextmanager
     def allocate(self, request: JobRequest, wait_seconds: float) -> Iterator[str]:
         from slurm_gpucheck.system import process  # hooks never need it
 
-        options = [f"--immediate={int(wait_seconds)}", "--quiet", "--kill-command", *self._options(request)]
+        options = [f"--immediate={int(wait_seconds)}", "--kill-command", *self._options(request)]
         salloc = subprocess.Popen(
             [self.runner.program("salloc"), *options, *_HOLD_UNTIL_INPUT_ENDS],
             stdin=subprocess.PIPE,
@@ -41,19 +46,20 @@ class JobControl(JobQueries):
             start_new_session=True,
         )
         assert salloc.stdin and salloc.stdout
-        messages, job_id = [], None
+        messages = []
         try:
             for line in salloc.stdout:
-                if granted := re.fullmatch(rb"job (\d+)\n", line):
-                    job_id = granted[1].decode()
-                    yield job_id
+                if announced := _ALLOCATION_ID.match(line):
+                    job_id = announced[1].decode()
+                    try:
+                        yield job_id
+                    finally:
+                        self._withdraw(job_id)
                     return
                 messages.append(line.decode(errors="replace").strip())
-            raise SlurmError(f"no allocation: {' '.join(messages)}")
+            raise _submission_error(f"no allocation: {' '.join(messages)}")
         finally:
             salloc.stdin.close()
-            if job_id is None:
-                salloc.send_signal(signal.SIGINT)
             with suppress(subprocess.TimeoutExpired):
                 salloc.wait(self.runner.settings.timeout_seconds)
             process.end(salloc)
@@ -95,6 +101,18 @@ class JobControl(JobQueries):
         whole = f"{job.admin_comment}; {comment}" if job.admin_comment else comment
         self._update_job(_exact_id(job), f"admincomment={whole}")
 
+    def retry_jobs_held_by_overlap(self, reservations: Sequence[str]) -> None:
+        for name in reservations:
+            pending = self.jobs("--states=pending", f"--reservation={name}")
+            held = [job.id for job in pending if job.reason == "BadConstraints"]
+            if held:  # Slurm holds a job again if its constraints really are bad
+                self.runner.run("scontrol", "release", ",".join(held))
+
+    def _withdraw(self, job_id: str) -> None:
+        """The end of salloc's input ends only a job that has started."""
+        with suppress(SlurmError):
+            self.runner.run("scancel", "--quiet", "--state=pending", job_id)
+
     def _update_job(self, job_id: str, change: str) -> None:
         self.runner.run("scontrol", "update", f"jobid={job_id}", change)
 
@@ -113,6 +131,7 @@ class JobControl(JobQueries):
             f"--nodes={len(request.nodes)}",
             f"--partition={','.join(request.partitions)}",
             f"--time={request.minutes}",
+            f"--mem={request.memory_mib or 0}",  # 0 asks for all of it
             "--no-kill",
         ]
         if request.reservation:
@@ -123,11 +142,15 @@ class JobControl(JobQueries):
             options.append("--exclusive")
         else:
             options += ["--ntasks-per-node=1", f"--cpus-per-task={request.cpus_per_node}"]
-        if request.all_memory:
-            options.append("--mem=0")
         if request.gpus_per_node:
             options.append(f"--gres=gpu:{request.gpus_per_node}")
         return [*options, *self.runner.settings.job_options]
+
+
+def _submission_error(message: str) -> SlurmError:
+    if _REFUSAL.search(message) and not _NO_ANSWER.search(message):
+        return JobRefused(message)
+    return SlurmError(message)
 
 
 def _exact_id(job: JobDetails) -> str:

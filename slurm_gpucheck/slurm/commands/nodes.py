@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from slurm_gpucheck.model.errors import SlurmError
 from slurm_gpucheck.slurm.commands.base import Commands, Row, host_list, host_names, unix_time
-from slurm_gpucheck.slurm.model import Node
+from slurm_gpucheck.slurm.model import Node, NodeSize
 
 _FIELDS = "NodeList StateComplete Reason User TimeStamp Comment PartitionName Available Gres Extra".split()
 _DRAIN_SCRIPT = """\
@@ -32,6 +32,12 @@ class NodeCommands(Commands):
         if not found:
             raise SlurmError(f"Slurm has no node {name!r} in any partition")
         return found[0]
+
+    def smallest_size(self, names: Sequence[str]) -> NodeSize:
+        rows = self._table("sinfo", ["CPUs", "Memory"], "--Node", f"--nodes={host_list(names)}")
+        if not rows:
+            raise SlurmError(f"Slurm has no node {host_list(names)} in any partition")
+        return NodeSize(min(int(row["CPUs"]) for row in rows), min(int(row["Memory"]) for row in rows))
 
     def drain(self, names: Sequence[str], reason: str, extra: str | None = None) -> None:
         changes = {"state": "drain", "reason": reason}
@@ -65,14 +71,6 @@ class NodeCommands(Commands):
             sinfo=shlex.quote(self.runner.program("sinfo")),
             scontrol=shlex.quote(self.runner.program("scontrol")),
         )
-
-    def switches(self, partition: str = "") -> dict[str, str]:
-        leaves = {}
-        for record in self._show("topology"):
-            name = record.get("SwitchName") or record.get("BlockName")
-            if name and record.get("Nodes") and record.get("Level", "0") == "0":
-                leaves[name] = record["Nodes"]
-        return leaves
 
     def _update_nodes(self, names: Sequence[str], changes: dict[str, str]) -> None:
         fields = [f"{key}={value}" for key, value in changes.items()]

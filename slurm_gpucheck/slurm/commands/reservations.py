@@ -14,9 +14,12 @@ class ReservationCommands(Commands):
     def reservations(self) -> list[Reservation]:
         return [_reservation(record) for record in self._show("reservation") if "ReservationName" in record]
 
-    def reserve(self, name: str, nodes: Sequence[str], start: str = "now", minutes: str = "infinite") -> None:
-        # It must not end by itself, because a waiting job would start at that moment.
-        self._create_reservation(name, host_list(nodes), (f"starttime={start}", f"duration={minutes}"))
+    def reserve(self, name: str, nodes: Sequence[str], minutes: int | str | None = None, *old: str) -> None:
+        if old:
+            return self.reserve_far_ahead(name)
+        self._create_reservation(
+            name, host_list(nodes), ("starttime=now", f"duration={minutes or 'infinite'}")
+        )
 
     def reserve_far_ahead(self, name: str) -> None:
         # Slurm purges a reservation whose nodes have all left slurm.conf.

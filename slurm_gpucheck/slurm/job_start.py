@@ -1,0 +1,161 @@
+"""Starting a job of ours under a site's limits."""
+
+import time
+from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+
+from slurm_gpucheck.model.errors import SlurmError
+from slurm_gpucheck.slurm import limits
+from slurm_gpucheck.slurm.interface import Slurm
+from slurm_gpucheck.slurm.limits import JobBlocked, Limit, Resource
+from slurm_gpucheck.slurm.model import Job, JobRefused, JobRequest, Partition
+
+_END_SECONDS = 15.0
+_LEAST_MEMORY_MIB = 256
+
+
+class JobStillPending(SlurmError):
+    """The job met no limit, but did not get its nodes in time."""
+
+
+class JobStart:
+    """Submits a job, and replaces it with a more modest one whenever a limit stops it.
+
+    First the job is tried in each of its partitions alone. Then it asks for less time, memory or CPUs.
+    It never gives up a node or a GPU: when nothing else is left, its methods raise JobBlocked.
+    """
+
+    def __init__(
+        self, slurm: Slurm, request: JobRequest, submit: Callable[[JobRequest], str] | None = None
+    ) -> None:
+        self.slurm = slurm
+        self.request = request  # the form that is being tried
+        self.job_id = ""
+        self.waits_for = ""  # Slurm's reason at the last look
+        self.limits_met: list[Limit] = []
+        self._submit = submit or slurm.submit
+        self._untried = deque([request])
+
+    def submit(self) -> None:
+        """Submits the next form of the job that Slurm accepts."""
+        while self._untried:
+            self.request = self._untried.popleft()
+            try:
+                self.job_id = self._submit(self.request)
+                return
+            except JobRefused as refusal:
+                self._plan_around(limits.from_refusal(str(refusal)))
+        sizes = [limit for limit in self.limits_met if limit.resource is Resource.SIZE]
+        if sizes:
+            raise JobBlocked(sizes[-1], fewer_nodes_may_help=len(self.request.nodes) > 1)
+        raise JobBlocked(self.limits_met[-1])
+
+    def is_running(self) -> bool:
+        """Takes one look at the job."""
+        job = self.slurm.job(self.job_id)
+        if job is None or job.state not in ("pending", "configuring", "running"):
+            raise SlurmError("the job ended as it began: does the site's prolog fail?")
+        self.waits_for = job.reason
+        if job.state != "pending":
+            return job.state == "running" and job.reason != "Prolog"
+        limit = limits.from_pending_reason(job.reason)
+        if limit:
+            self.slurm.cancel([self.job_id])
+            self._plan_around(limit)
+            self.submit()
+        return False
+
+    def wait(self, seconds: float) -> None:
+        began = time.monotonic()
+        while not self.is_running():
+            waited = time.monotonic() - began
+            if waited > seconds:
+                raise JobStillPending(f"the job did not start in {seconds:g} s: {self.waits_for}")
+            time.sleep(poll_seconds(waited))
+
+    def _plan_around(self, limit: Limit) -> None:
+        request = self.request
+        if len(request.partitions) > 1:
+            self.limits_met.append(limit)
+            self._untried.extend(request._replace(partitions=(name,)) for name in request.partitions)
+            return
+        partition = self._partition(request.partitions[0])
+        limit = limits.within_partition(limit, request, partition)
+        self.limits_met.append(limit)
+        if limit.resource is Resource.TIME:
+            smaller = request._replace(minutes=_less_time(request, partition))
+        elif limit.resource is Resource.MEMORY:
+            smaller = request._replace(memory_mib=self._less_memory(partition))
+        elif limit.resource is Resource.SIZE:
+            smaller = request._replace(cpus_per_node=partition.max_cpus_per_node)
+        else:
+            smaller = request
+        if smaller != request:
+            self._untried.append(smaller)
+
+    def _partition(self, name: str) -> Partition:
+        """With the cluster's memory limits, where it has none of its own."""
+        partition = next((found for found in self.slurm.partitions() if found.name == name), Partition(name))
+        if partition.max_mib_per_node or partition.max_mib_per_cpu:
+            return partition
+        site = self.slurm.site_config()
+        return partition._replace(
+            max_mib_per_node=site.number("MaxMemPerNode"), max_mib_per_cpu=site.number("MaxMemPerCPU")
+        )
+
+    def _less_memory(self, partition: Partition) -> int:
+        """What the partition allows. Slurm does not say what a QOS allows, so after that it is halved."""
+        if self.request.memory_mib:
+            return max(self.request.memory_mib // 2, min(self.request.memory_mib, _LEAST_MEMORY_MIB))
+        size = self.slurm.smallest_size(self.request.nodes)
+        if partition.max_mib_per_cpu:
+            cpus = self.request.cpus_per_node or size.cpus
+            return min(size.memory_mib, partition.max_mib_per_cpu * cpus)
+        return min(size.memory_mib, partition.max_mib_per_node or size.memory_mib // 2)
+
+
+def _less_time(request: JobRequest, partition: Partition) -> int:
+    """What the partition allows. Slurm does not say what a QOS allows, so after that a third is cut."""
+    if partition.max_minutes and partition.max_minutes < request.minutes:
+        return partition.max_minutes
+    return max(1, request.minutes * 2 // 3)
+
+
+def poll_seconds(waited: float) -> float:
+    """The pause between two looks at a job, which grows so that a long wait costs the controller little."""
+    return min(0.1 + waited / 4, 5.0)
+
+
+def end_jobs_in_reservation(
+    slurm: Slurm,
+    name: str,
+    now: Callable[[], float] = time.monotonic,
+    sleep: Callable[[float], object] = time.sleep,
+) -> None:
+    """Cancels our jobs there, and waits for their epilogs. One that stays completing can do no harm."""
+    job_ids = [job.id for job in slurm.jobs_in_reservation(name)]
+    slurm.cancel(job_ids)
+    began = now()
+    for job_id in job_ids:
+        while _is_active(slurm.job(job_id)) and now() - began < _END_SECONDS:
+            sleep(poll_seconds(now() - began))
+
+
+def _is_active(job: Job | None) -> bool:
+    return job is not None and job.state in ("pending", "configuring", "running", "completing")
+
+
+@contextmanager
+def allocation(slurm: Slurm, request: JobRequest, wait_seconds: float) -> Iterator[JobStart]:
+    """Holds the nodes for the length of a `with` block, which begins once the job runs."""
+    with ExitStack() as allocations:
+
+        def allocate(form: JobRequest) -> str:
+            # The wait below ends first. Slurm's own bound is for the case that this process is killed.
+            return allocations.enter_context(slurm.allocate(form, wait_seconds + 30))
+
+        start = JobStart(slurm, request, allocate)
+        start.submit()
+        start.wait(wait_seconds)
+        yield start

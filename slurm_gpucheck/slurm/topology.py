@@ -1,0 +1,38 @@
+"""Which nodes are close to each other, and which can share a job at all."""
+
+from collections.abc import Mapping
+
+from slurm_gpucheck.slurm.interface import Slurm
+from slurm_gpucheck.slurm.model import Node
+from slurm_gpucheck.system.hostlist import expand
+
+
+class Topology:
+    """Asks Slurm on first use, once for each partition. A node counts in the first of its partitions."""
+
+    def __init__(self, slurm: Slurm) -> None:
+        self._slurm = slurm
+        self._switches: dict[str, dict[str, str]] = {}
+        self._islands: dict[str, dict[str, str]] = {}
+
+    def switch_of(self, node: Node) -> str:
+        """Its leaf switch or block. Empty if Slurm has no topology."""
+        partition = _first_partition(node)
+        if partition not in self._switches:
+            self._switches[partition] = _by_node(self._slurm.switches(partition))
+        return self._switches[partition].get(node.name, "")
+
+    def island_of(self, node: Node) -> str:
+        """Its block, or the top switch of its tree. Only nodes of one island can share a small job."""
+        partition = _first_partition(node)
+        if partition not in self._islands:
+            self._islands[partition] = _by_node(self._slurm.islands(partition))
+        return self._islands[partition].get(node.name, "")
+
+
+def _first_partition(node: Node) -> str:
+    return node.partitions[0] if node.partitions else ""
+
+
+def _by_node(groups: Mapping[str, str]) -> dict[str, str]:
+    return {name: group for group, hosts in groups.items() for name in expand(hosts)}
