@@ -62,7 +62,9 @@ def main():
         folder = Path(name)
         env = {"SLURMD_NODENAME": "n1", "SLURM_JOB_ID": "7", "SLURM_JOB_GPUS": "0"}
         env |= {key: value for key, value in os.environ.items() if key == "LD_LIBRARY_PATH"}
-        subprocess.run([BIN / "gpucheck", "install", f"--prefix={folder}"], capture_output=True, check=True)
+        no_slurm = os.environ | {"SLURM_CONF": str(folder / "none")}  # else scontrol would search DNS for one
+        install = [BIN / "gpucheck", "install", f"--prefix={folder}"]
+        subprocess.run(install, env=no_slurm, capture_output=True, check=True)
         prolog = [next(folder.rglob("prolog"))]
         if not arguments.real:
             env |= Machine(folder / "node", build_nvml(folder / "lib")).environment()
