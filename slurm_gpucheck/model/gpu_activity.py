@@ -9,6 +9,7 @@ class GpuActivity:
     address: str = ""
     uuid: str = ""
     memory_by_pid: dict[int, int] = field(default_factory=dict)  # bytes that each process holds
+    is_shared: bool = False  # by several processes
     has_strangers: bool = False  # another job uses it too, so the figures are not one job's
     busy_percent: float | None = None  # time with any kernel running, a waiting collective's too
     memory_percent: float | None = None  # time in which its memory was read or written

@@ -164,14 +164,14 @@ def _cause(member: Member, peer: Member, place: frames.Frames) -> tuple[Cause, s
         return Cause.APPLICATION, "is often stopped", "Find the profiler or the script that stops it."
     if own_waits >= _LEAST_GAP / 2 or frames.read(place).loads_data:
         return Cause.APPLICATION, "sleeps", "Look at what that rank waits for, such as its data loader."
+    if place and _share_at(peer, place) == 0 and member.role is not Role.READS:
+        return Cause.APPLICATION, "runs code that they do not", "Spread that work evenly over the ranks."
     if member.sample.queued_share >= _LEAST_GAP and peer.sample.queued_share < _STARVED_SHARE / 5:
         return (
             Cause.HOST,
             "waits for a CPU",
             "Look for other processes on its cores, and check its CPU binding.",
         )
-    if place and _share_at(peer, place) == 0 and member.role is not Role.READS:
-        return Cause.APPLICATION, "runs code that they do not", "Spread that work evenly over the ranks."
     return (
         Cause.UNKNOWN,
         "takes longer over its work",

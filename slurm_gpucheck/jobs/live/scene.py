@@ -86,7 +86,8 @@ def worlds(nodes: Sequence[NodeSample]) -> list[list[Member]]:
         users = Counter((rank.world, rank.gpu) for rank in node.ranks)
         for rank in node.ranks:
             gpu = None if rank.gpu is None else gpus.get(rank.gpu)
-            found[rank.world].append(Member(rank, node.node or None, gpu, users[rank.world, rank.gpu] > 1))
+            is_shared = gpu is not None and (gpu.is_shared or users[rank.world, rank.gpu] > 1)
+            found[rank.world].append(Member(rank, node.node or None, gpu, is_shared))
     if len(found) > 1:
         found.pop(BATCH_WORLD, None)  # the script only waits for the others
     ordered = [sorted(members, key=lambda member: member.rank) for members in found.values()]

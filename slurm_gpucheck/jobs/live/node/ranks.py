@@ -82,6 +82,15 @@ def job_processes(job_id: str, node: str) -> list[Process]:
     return found
 
 
+def is_of_job(pid: int, job_id: str) -> bool:
+    """By its own variables, or by those of the nearest ancestor that still has any."""
+    while found := proc.stat(pid):
+        if found.state != "D" and (its_job := proc.environment(pid).get("SLURM_JOB_ID")):
+            return its_job == job_id
+        pid = found.parent
+    return False
+
+
 def ranks_in(tops: list[Process]) -> list[Rank]:
     """Where several trees claim one rank, as with a daemon that a rank started, the oldest is the rank."""
     ranks: dict[tuple[str, int], Rank] = {}

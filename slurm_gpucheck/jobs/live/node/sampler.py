@@ -9,7 +9,7 @@ from slurm_gpucheck.config import Config
 from slurm_gpucheck.jobs.live.node import devices, proc
 from slurm_gpucheck.jobs.live.node.output import output_between, written_by
 from slurm_gpucheck.jobs.live.node.rank_meter import RankMeter
-from slurm_gpucheck.jobs.live.node.ranks import job_processes, ranks_in
+from slurm_gpucheck.jobs.live.node.ranks import is_of_job, job_processes, ranks_in
 from slurm_gpucheck.jobs.live.node.sockets import tcp_sockets
 from slurm_gpucheck.jobs.live.node.stacks import StackRecorder
 from slurm_gpucheck.jobs.live.samples import NodeSample, RankSample
@@ -42,6 +42,7 @@ def sample_node(job_id: str, seconds: float, config: Config) -> NodeSample:
 
     all_gpus, gpu_problem = finish_gpus()
     ranks, gpus = _with_gpus(ranks, meters, all_gpus)
+    gpus = [_without_pids(gpu, job_id) for gpu in gpus]
     age = max((rank.age_seconds or 0.0 for rank in ranks), default=0.0)
     gpu_events, log_problem = devices.gpu_events(gpus, age, config)
     rdma_rate, port_events = port_meter.finish([path for meter in meters for path in meter.open_files])
@@ -88,12 +89,10 @@ def _with_gpus(
             own[gpu.number] = gpu
             sample = replace(sample, gpu=devices.as_the_node_counts(gpu).number)
         placed.append(sample)
-    pids = {process.pid for meter in meters for process in meter.rank.launched.family()}
-    return placed, [_marked(devices.as_the_node_counts(gpu), pids) for gpu in own.values()]
+    return placed, [devices.as_the_node_counts(gpu) for gpu in own.values()]
 
 
-def _marked(gpu: GpuActivity, own_pids: set[int]) -> GpuActivity:
+def _without_pids(gpu: GpuActivity, job_id: str) -> GpuActivity:
     """Where the driver lists none of our pids, it counts them in another namespace and tells us nothing."""
-    holders = gpu.memory_by_pid.keys()
-    has_strangers = bool(holders & own_pids) and bool(holders - own_pids)
-    return replace(gpu, memory_by_pid={}, has_strangers=has_strangers)
+    ours = [is_of_job(pid, job_id) for pid in gpu.memory_by_pid]
+    return replace(gpu, memory_by_pid={}, is_shared=len(ours) > 1, has_strangers=any(ours) and not all(ours))
