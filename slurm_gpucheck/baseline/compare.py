@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from slurm_gpucheck.baseline.model import Baseline, Place, Sample, lower_is_better, medians
 from slurm_gpucheck.model.errors import GpucheckError
-from slurm_gpucheck.model.results import Finding, Status, worst
+from slurm_gpucheck.model.results import SCHEMA, Finding, Status, worst
 
 _SAVED_PRECISION = 1e-5  # files hold six digits
 
@@ -22,8 +22,9 @@ class Comparison(NamedTuple):
 
     def __str__(self) -> str:
         name, value, unit, device, _ = self.sample.measurement
+        on_device = f" ({device})" if device else ""
         return (
-            f"{name} {value:,.6g} {unit}{f' ({device})' if device else ''}, "
+            f"{name} {value:,.6g} {unit}{on_device}, "
             f"expected {self.expected:,.6g} by the baseline: {self.difference_percent:+.1f}%"
         )
 
@@ -55,6 +56,15 @@ class Verdict(NamedTuple):
     def misses(self) -> list[Comparison]:
         return [comparison for comparison in self.comparisons if comparison.status is Status.FAIL]
 
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "schema": SCHEMA,
+            "status": self.status.value,
+            "tolerance_percent": self.tolerance,
+            "comparisons": [comparison.to_json() for comparison in self.comparisons],
+            "unmeasured": [place._asdict() for place in self.unmeasured],
+        }
+
     def findings(self, file: str) -> list[Finding]:
         """About a whole run, so they ask for no node's repair."""
         misses = [
@@ -65,10 +75,12 @@ class Verdict(NamedTuple):
             )
             for miss in self.misses
         ]
+        if misses:
+            return misses
+        if not self.comparisons:
+            return [Finding("baseline", Status.UNKNOWN, f"{file} has none of these figures")]
         met = f"{len(self.comparisons)} figure(s) within {self.tolerance:g}% of {file}"
-        return misses or [
-            Finding("baseline", self.status, met if self.comparisons else f"{file} has none of these figures")
-        ]
+        return [Finding("baseline", Status.PASS, met)]
 
 
 def compare(baseline: Baseline, samples: Iterable[Sample], tolerance: float | None = None) -> Verdict:
@@ -76,7 +88,8 @@ def compare(baseline: Baseline, samples: Iterable[Sample], tolerance: float | No
     tolerance = baseline.tolerance if tolerance is None else tolerance
     comparisons, used = [], set()
     for sample in medians(samples):
-        if not (place := baseline.place_for(sample.place)):
+        place = baseline.place_for(sample.place)
+        if place is None:
             continue
         expected, unit = baseline.figures[place]
         if unit != sample.measurement.unit:  # letter case matters: Gb/s is not GB/s
@@ -92,5 +105,10 @@ def compare(baseline: Baseline, samples: Iterable[Sample], tolerance: float | No
 def _meets(measured: float, expected: float, unit: str, tolerance: float, *, strictly: bool) -> bool:
     """A delay is judged as the rate that it allows: at 50%, half the rate and twice the delay both pass."""
     share = 1 - tolerance / 100
-    larger, smaller = (expected, measured * share) if lower_is_better(unit) else (measured, expected * share)
-    return larger > smaller or (not strictly and math.isclose(larger, smaller, rel_tol=_SAVED_PRECISION))
+    if lower_is_better(unit):
+        reached, needed = expected, measured * share
+    else:
+        reached, needed = measured, expected * share
+    if reached > needed:
+        return True
+    return not strictly and math.isclose(reached, needed, rel_tol=_SAVED_PRECISION)

@@ -1,7 +1,8 @@
 """Walking a YAML document so that every error can name its line and key."""
 
+import itertools
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import NamedTuple, NoReturn
 
 import yaml
@@ -9,6 +10,7 @@ import yaml
 from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.model.text import suggestion
 
+MAX_KEYS = 200_000  # with aliases and merges expanded: a few lines of them can stand for billions
 _MERGE = "tag:yaml.org,2002:merge"
 _NULL = "tag:yaml.org,2002:null"
 
@@ -18,10 +20,11 @@ class Entry(NamedTuple):
 
     node: yaml.Node
     file: str
+    keys_read: Iterator[int]  # one counter for the whole file
     keys: tuple[str, ...] = ()
 
     def refuse(self, problem: str) -> NoReturn:
-        where = f"{'.'.join(self.keys):.120}" or "the file"
+        where = ".".join(self.keys)[:120] or "the file"
         raise GpucheckError(f"{self.file}, line {self.node.start_mark.line + 1}: {where} {problem}")
 
     def table(self, allowed: Collection[str] = ()) -> dict[str, "Entry"]:
@@ -31,7 +34,7 @@ class Entry(NamedTuple):
             name = " ".join(self._replace(node=key).text().lower().split())
             if allowed and name not in allowed:
                 self._replace(node=key).refuse(f"has no key {name!r:.60}; {suggestion(name, list(allowed))}")
-            entries[name] = Entry(value, self.file, (*self.keys, name))
+            entries[name] = self._replace(node=value, keys=(*self.keys, name))
         return entries
 
     def _pairs(self) -> list[tuple[yaml.Node, yaml.Node]]:
@@ -42,17 +45,30 @@ class Entry(NamedTuple):
         merged: dict[str, tuple[yaml.Node, yaml.Node]] = {}
         own = {}
         for key, value in self.node.value:
+            self._count_key()
             if key.tag == _MERGE:
                 merged |= self._merged(value)
-            elif (name := self._replace(node=key).text().lower()) in own:
+                continue
+            name = self._replace(node=key).text().lower()
+            if name in own:
                 self._replace(node=key).refuse(f"has {name!r:.60} twice")
-            else:
-                own[name] = (key, value)
+            own[name] = (key, value)
         return list((merged | own).values())
 
     def _merged(self, source: yaml.Node) -> dict[str, tuple[yaml.Node, yaml.Node]]:
-        """What `<<: *anchor` brings in."""
-        return {key.value.lower(): (key, value) for key, value in self._replace(node=source)._pairs()}
+        """What `<<: *a` or `<<: [*a, *b]` brings in. In a list, the first has the last word."""
+        tables = source.value if isinstance(source, yaml.SequenceNode) else [source]
+        merged = {}
+        for table in reversed(tables):
+            self._count_key()
+            for key, value in self._replace(node=table)._pairs():
+                self._count_key()
+                merged[key.value.lower()] = (key, value)
+        return merged
+
+    def _count_key(self) -> None:
+        if next(self.keys_read) > MAX_KEYS:
+            raise GpucheckError(f"{self.file}: its aliases expand past the limit of {MAX_KEYS:,} keys")
 
     def text(self) -> str:
         if not isinstance(self.node, yaml.ScalarNode):
@@ -66,13 +82,14 @@ class Entry(NamedTuple):
         except ValueError:
             self.refuse(f"must be a number, not {self.text()!r:.60}")
         if not (math.isfinite(value) and 0 <= value <= most):
-            self.refuse(f"must be {f'from 0 to {most:g}' if most < math.inf else '0 or more'}, not {value:g}")
+            allowed = "0 or more" if most == math.inf else f"from 0 to {most:g}"
+            self.refuse(f"must be {allowed}, not {value:g}")
         return value
 
     def node_count(self) -> int:
         """This entry's own key, as a number of nodes."""
         key = self.keys[-1]
-        if not (key.isdecimal() and len(key) < 8 and int(key)):
+        if not key.isdecimal() or len(key) > 7 or int(key) == 0:
             self.refuse("must be a node count, such as 1")
         return int(key)
 
@@ -87,4 +104,4 @@ def parse(text: str, file: str) -> Entry:
         raise GpucheckError(f"{file}: not valid YAML: {' '.join(str(error).split())}") from None
     if root is None:
         raise GpucheckError(f"{file}: the baseline is empty")
-    return Entry(root, file)
+    return Entry(root, file, itertools.count(1))

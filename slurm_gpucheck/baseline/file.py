@@ -13,7 +13,7 @@ from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.system.files import MIB, read_text, write_atomically
 
 SCHEMA = 1
-MAX_FIGURES = 20_000  # YAML's aliases can make a small file stand for millions
+MAX_FIGURES = 20_000
 
 
 def load(path: str) -> Baseline:
@@ -27,7 +27,8 @@ def load(path: str) -> Baseline:
 def _read(root: Entry) -> Baseline:
     top = root.table()
     if "schema" in top:
-        if (version := top["schema"].number()) != SCHEMA:
+        version = top["schema"].number()
+        if version != SCHEMA:
             top["schema"].refuse(f"is {version:g}, and this gpucheck reads {SCHEMA}: upgrade gpucheck")
         top = root.table(("schema", "tolerance_percent", "profiles"))
         tolerance = top["tolerance_percent"].number(99) if "tolerance_percent" in top else DEFAULT_TOLERANCE
@@ -38,7 +39,9 @@ def _read(root: Entry) -> Baseline:
 
 
 def _figures(profiles: Entry | None) -> Iterator[tuple[Place, Figure]]:
-    for profile, counts in (profiles.table() if profiles else {}).items():
+    if profiles is None:
+        return
+    for profile, counts in profiles.table().items():
         for count in counts.table().values():
             for name, figure in count.table().items():
                 fields = figure.table(("value", "unit"))
@@ -53,7 +56,8 @@ def _collected(root: Entry, figures: Iterator[tuple[Place, Figure]]) -> dict[Pla
     listed = list(itertools.islice(figures, MAX_FIGURES + 1))
     if len(listed) > MAX_FIGURES:
         root.refuse(f"holds more than the limit of {MAX_FIGURES:,} figures")
-    if not (expected := {place: figure for place, figure in listed if figure.value}):
+    expected = {place: figure for place, figure in listed if figure.value > 0}
+    if not expected:
         root.refuse("holds no figure above 0")
     return expected
 

@@ -13,7 +13,7 @@ _DELAY_UNITS = ("ms", "us", "µs", "ns")
 
 
 class Place(NamedTuple):
-    """What a figure is expected of."""
+    """Where a figure stands in a baseline: the profile, the node count and the measurement."""
 
     profile: str
     nodes: int
@@ -46,7 +46,10 @@ class Baseline(NamedTuple):
 
     def place_for(self, wanted: Place) -> Place | None:
         """The profile's own figure comes before one for any profile."""
-        return next((p for p in (wanted, wanted._replace(profile=ANY_PROFILE)) if p in self.figures), None)
+        for place in (wanted, wanted._replace(profile=ANY_PROFILE)):
+            if place in self.figures:
+                return place
+        return None
 
 
 def lower_is_better(unit: str) -> bool:
@@ -59,7 +62,7 @@ def is_speed(unit: str) -> bool:
 
 
 def medians(samples: Iterable[Sample]) -> list[Sample]:
-    """One sample for each that was repeated, as in iterations."""
+    """Replaces the repeats of a measurement, such as iterations, with their median."""
     values = defaultdict(list)
     for sample in samples:
         values[_with_value(sample, 0)].append(sample.measurement.value)
@@ -71,7 +74,7 @@ def _with_value(sample: Sample, value: float) -> Sample:
 
 
 def figures_of(samples: Iterable[Sample]) -> dict[Place, Figure]:
-    """Of good nodes' samples, the slowest node's and device's: they may differ by design.
+    """The figures to save: those of the slowest node and device, since good ones may differ by design.
 
     Latencies are left out, as two healthy runs differ severalfold. A site may add them by hand.
     """
@@ -87,5 +90,7 @@ def figures_of(samples: Iterable[Sample]) -> dict[Place, Figure]:
 
 
 def of_good_nodes(samples: Iterable[Sample], doubted: Collection[str]) -> list[Sample]:
-    """A total counts only if every node in it was good."""
-    return [sample for sample in samples if sample.node not in doubted and (sample.node or not doubted)]
+    """Leaves out the doubted nodes' samples, and the totals too if any node is doubted."""
+    if not doubted:
+        return list(samples)
+    return [sample for sample in samples if sample.node is not None and sample.node not in doubted]

@@ -39,8 +39,7 @@ def judge(
     if not verdict.comparisons:
         scope = f"{nodes} node(s) of profile {profile or 'any'}"
         return [Finding(CHECK, Status.SKIP, f"{settings.file} has none of these figures for {scope}")]
-    met = f"{len(verdict.comparisons)} figure(s) within {verdict.tolerance:g}% of {settings.file}"
-    return [Finding(CHECK, Status.PASS, met)]
+    return verdict.findings(settings.file)
 
 
 def tolerance_of(settings: BaselineSettings) -> float | None:
@@ -58,7 +57,7 @@ def _finding(miss: Comparison, whole_run: bool) -> Finding:
 
 
 def least(config: Config, name: str, unit: str, profile: str, nodes: int) -> float:
-    """The lowest figure that the site's baseline allows, or 0. As a floor, it never blames a whole fabric."""
+    """The lowest value of a figure that the site's baseline allows, or 0 if it has no such figure."""
     settings = config.section(BaselineSettings)
     if not settings.file:
         return 0.0
@@ -66,6 +65,6 @@ def least(config: Config, name: str, unit: str, profile: str, nodes: int) -> flo
     place = baseline.place_for(Place(profile or ANY_PROFILE, nodes, name))
     if place is None or baseline.figures[place].unit != unit:
         return 0.0
-    return baseline.figures[place].value * (
-        1 - (baseline.tolerance if tolerance is None else tolerance) / 100
-    )
+    if tolerance is None:
+        tolerance = baseline.tolerance
+    return baseline.figures[place].value * (1 - tolerance / 100)

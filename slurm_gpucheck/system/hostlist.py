@@ -13,7 +13,7 @@ MAX_HOSTS = 100_000
 
 def expand(hosts: str) -> list[str]:
     """The names in a host list, in natural order."""
-    if _widest_product(hosts) > MAX_HOSTS:
+    if _most_hosts(hosts) > MAX_HOSTS:
         raise GpucheckError(f"host list {hosts[:80]!r} names more than {MAX_HOSTS:,} hosts")
     try:
         return list(NodeSet(hosts, resolver=RESOLVER_NOGROUP))
@@ -31,12 +31,15 @@ def natural_order(name: str) -> list[str]:
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
 
 
-def _widest_product(hosts: str) -> int:
-    """A bound on one pattern's size, found without expanding it."""
+def _most_hosts(hosts: str) -> int:
+    """A bound on the size of a host list, found without expanding it."""
+    total = 0
+    for pattern in re.findall(r"(?:[^,\[]|\[[^\[\]]*\])+", hosts):
+        ranges = re.findall(r"\[[^\[\]]*\]", pattern)
+        total += math.prod(_numbers_in(brackets) for brackets in ranges)
+    return total
 
-    def size(brackets: str) -> int:
-        spans = re.findall(r"(\d{1,18})(?:-(\d{1,18}))?", brackets)
-        return sum(abs(int(last or first) - int(first)) + 1 for first, last in spans)
 
-    patterns = re.findall(r"(?:[^,\[]|\[[^\]]*\])+", hosts)
-    return max((math.prod(map(size, re.findall(r"\[[^\]]*\]", p))) for p in patterns), default=0)
+def _numbers_in(brackets: str) -> int:
+    spans = re.findall(r"(\d{1,18})(?:-(\d{1,18}))?", brackets)
+    return sum(abs(int(last or first) - int(first)) + 1 for first, last in spans)
