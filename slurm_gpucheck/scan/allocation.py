@@ -100,7 +100,6 @@ def allocated(slurm: Slurm, choice: Choice, wait_seconds: float, minutes: int = 
         partitions=tuple(choice.partition.split(",")),
         minutes=minutes,
         gpus_per_node=choice.gpus_per_node,
-        may_be_shortened=False,  # Slurm would squeeze the job into any gap between other jobs
     )
     with ExitStack() as stack:
         try:

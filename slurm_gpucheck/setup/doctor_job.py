@@ -17,8 +17,8 @@ from slurm_gpucheck.slurm import job_start
 from slurm_gpucheck.slurm.interface import Slurm
 from slurm_gpucheck.slurm.job_start import JobStart, JobStillPending
 from slurm_gpucheck.slurm.limits import OWN_PARTITION, JobBlocked, Limit, Resource
-from slurm_gpucheck.slurm.model import DOCTOR_RESERVATION, JobRequest, Node, job_sizes
-from slurm_gpucheck.slurm.topology import Topology
+from slurm_gpucheck.slurm.model import DOCTOR_RESERVATION, JobRequest, Node
+from slurm_gpucheck.slurm.placement import Placement
 from slurm_gpucheck.system.hostlist import fold, natural_order
 from slurm_gpucheck.system.locations import node_name
 
@@ -61,13 +61,14 @@ class _Trial:
     def __init__(self, config: Config, slurm: Slurm, kind: Sequence[Node]) -> None:
         self.config, self.slurm, self.kind = config, slurm, kind
         self.settings = config.section(SweeperSettings)
+        self.placement = Placement(slurm)
         self.hosts = fold(node.name for node in kind)
 
     def run(self) -> list[Diagnosis]:
         if not self.kind[0].partitions:
             message = f"no partition of {self.hosts} is up, so no test job can start there"
             return [warning(CHECK, message, OWN_PARTITION)]
-        sizes = job_sizes(self.kind[0], self.slurm.partitions())
+        sizes = self.placement.job_sizes(self.kind[0])
         if sizes.fewest > len(self.kind) or (sizes.fewest > 1 and not self.settings.borrow):
             message = f"a job on {self.hosts} needs {sizes.fewest} nodes (MinNodes), so none is tested alone"
             return [fault(CHECK, message, OWN_PARTITION)]
@@ -95,8 +96,13 @@ class _Trial:
                 nodes, limit = nodes[:-1], blocked.limit
 
     def _on_one_island(self, nodes: Sequence[Node]) -> list[Node]:
-        topology = Topology(self.slurm)
-        return [node for node in nodes if topology.island_of(node) == topology.island_of(nodes[0])]
+        """This machine's island if it is among them, else the largest."""
+        islands = defaultdict(list)
+        for node in nodes:
+            islands[self.placement.island_of(node)].append(node)
+        if nodes and nodes[0].name == node_name():
+            return islands[self.placement.island_of(nodes[0])]
+        return max(islands.values(), key=len, default=[])
 
     def _without_idle_nodes(self, fewest: int) -> Diagnosis:
         """A job that waits for drained nodes shows most limits. On busy ones it could preempt a user's."""

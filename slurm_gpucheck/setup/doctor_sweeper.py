@@ -12,8 +12,8 @@ from slurm_gpucheck.history.schema import HistoryError, default_path
 from slurm_gpucheck.setup.diagnosis import AS_ROOT, Diagnosis, fault, good, skipped, warning
 from slurm_gpucheck.slurm.interface import Slurm
 from slurm_gpucheck.slurm.model import Node, Partition, Reservation
+from slurm_gpucheck.slurm.placement import Placement
 from slurm_gpucheck.slurm.site_config import SiteConfig
-from slurm_gpucheck.slurm.topology import Topology
 from slurm_gpucheck.system.hostlist import fold
 
 _BOOT_SECONDS = 600  # a server with eight GPUs can take this long to boot
@@ -28,7 +28,7 @@ def diagnose_sweeper(
     yield power_saving(site, slurm.partitions())
     yield reboots(site, settings)
     yield from _reservations(slurm.reservations())
-    yield _topology(Topology(slurm), nodes)
+    yield _topology(Placement(slurm), nodes)
 
 
 def power_saving(site: SiteConfig, partitions: Sequence[Partition]) -> Diagnosis:
@@ -81,10 +81,10 @@ def _reservations(reservations: Sequence[Reservation]) -> list[Diagnosis]:
     return problems or [good("reservations", "no standing reservation keeps the sweeper from a node")]
 
 
-def _topology(topology: Topology, nodes: Sequence[Node]) -> Diagnosis:
+def _topology(placement: Placement, nodes: Sequence[Node]) -> Diagnosis:
     islands: dict[str, list[str]] = {}
     for node in nodes:
-        islands.setdefault(topology.island_of(node), []).append(node.name)
+        islands.setdefault(placement.island_of(node), []).append(node.name)
     islands.pop("", None)
     if len(islands) < 2:
         return good("topology", "any nodes can share a test job")

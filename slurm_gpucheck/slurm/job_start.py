@@ -27,9 +27,13 @@ class JobStart:
     """
 
     def __init__(
-        self, slurm: Slurm, request: JobRequest, submit: Callable[[JobRequest], str] | None = None
+        self,
+        slurm: Slurm,
+        request: JobRequest,
+        least_minutes: int = 1,
+        submit: Callable[[JobRequest], str] | None = None,
     ) -> None:
-        self.slurm = slurm
+        self.slurm, self.least_minutes = slurm, least_minutes
         self.request = request  # the form that is being tried
         self.job_id = ""
         self.waits_for = ""  # Slurm's reason at the last look
@@ -84,7 +88,7 @@ class JobStart:
         limit = limits.within_partition(limit, request, partition)
         self.limits_met.append(limit)
         if limit.resource is Resource.TIME:
-            smaller = request._replace(minutes=_less_time(request, partition))
+            smaller = request._replace(minutes=max(self.least_minutes, _less_time(request, partition)))
         elif limit.resource is Resource.MEMORY:
             smaller = request._replace(memory_mib=self._less_memory(partition))
         elif limit.resource is Resource.SIZE:
@@ -119,7 +123,7 @@ def _less_time(request: JobRequest, partition: Partition) -> int:
     """What the partition allows. Slurm does not say what a QOS allows, so after that a third is cut."""
     if partition.max_minutes and partition.max_minutes < request.minutes:
         return partition.max_minutes
-    return max(1, request.minutes * 2 // 3)
+    return request.minutes * 2 // 3
 
 
 def poll_seconds(waited: float) -> float:
@@ -155,7 +159,7 @@ def allocation(slurm: Slurm, request: JobRequest, wait_seconds: float) -> Iterat
             # The wait below ends first. Slurm's own bound is for the case that this process is killed.
             return allocations.enter_context(slurm.allocate(form, wait_seconds + 30))
 
-        start = JobStart(slurm, request, allocate)
+        start = JobStart(slurm, request, submit=allocate)
         start.submit()
         start.wait(wait_seconds)
         yield start

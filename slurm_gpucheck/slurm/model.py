@@ -81,6 +81,11 @@ class Reservation(NamedTuple):
         return "maint" in self.flags
 
     @property
+    def never_begins(self) -> bool:
+        """A floating reservation stays a fixed time ahead, to keep long jobs off its nodes."""
+        return "time_float" in self.flags
+
+    @property
     def command_to_end_maintenance(self) -> str:
         return f"scontrol update reservationname={self.name} flags-=MAINT"
 
@@ -126,23 +131,6 @@ class Partition(NamedTuple):
 class NodeSize(NamedTuple):
     cpus: int
     memory_mib: int
-
-
-class JobSizes(NamedTuple):
-    """How many nodes a job may have."""
-
-    fewest: int = 1
-    most: int | None = None
-
-
-def job_sizes(node: Node, partitions: Sequence[Partition]) -> JobSizes:
-    """The widest range that the node's partitions allow between them."""
-    own = [partition for partition in partitions if partition.name in node.partitions]
-    if not own:
-        return JobSizes()
-    fewest = max(1, min(partition.min_nodes for partition in own))
-    limits = [partition.max_nodes for partition in own if partition.max_nodes is not None]
-    return JobSizes(fewest, max(limits) if len(limits) == len(own) else None)
 
 
 class Location(NamedTuple):
@@ -209,7 +197,6 @@ class JobRequest(NamedTuple):
     gpus_per_node: int = 0
     script: str = ""  # of a batch job
     reservation: str = ""
-    may_be_shortened: bool = True  # whether Slurm may cut its time limit to let it start
     memory_mib: int | None = None  # on each node; None: all of it
     cpus_per_node: int | None = None  # None: the whole node
 

@@ -136,8 +136,6 @@ class JobControl(JobQueries):
         ]
         if request.reservation:
             options.append(f"--reservation={request.reservation}")
-        if request.may_be_shortened:
-            options.append("--time-min=1")
         if request.cpus_per_node is None:
             options.append("--exclusive")
         else:

@@ -1,13 +1,22 @@
-"""Which nodes are close to each other, and which can share a job at all."""
+"""Which nodes can share a job, how many, and which are close to each other."""
 
 from collections.abc import Mapping
+from functools import cached_property
+from typing import NamedTuple
 
 from slurm_gpucheck.slurm.interface import Slurm
-from slurm_gpucheck.slurm.model import Node
+from slurm_gpucheck.slurm.model import Node, Partition
 from slurm_gpucheck.system.hostlist import expand
 
 
-class Topology:
+class JobSizes(NamedTuple):
+    """How many nodes a job may have."""
+
+    fewest: int = 1
+    most: int | None = None
+
+
+class Placement:
     """Asks Slurm on first use, once for each partition. A node counts in the first of its partitions."""
 
     def __init__(self, slurm: Slurm) -> None:
@@ -28,6 +37,19 @@ class Topology:
         if partition not in self._islands:
             self._islands[partition] = _by_node(self._slurm.islands(partition))
         return self._islands[partition].get(node.name, "")
+
+    def job_sizes(self, node: Node) -> JobSizes:
+        """The widest range that the node's partitions allow between them."""
+        own = [partition for partition in self._partitions if partition.name in node.partitions]
+        if not own:
+            return JobSizes()
+        fewest = max(1, min(partition.min_nodes for partition in own))
+        limits = [partition.max_nodes for partition in own if partition.max_nodes is not None]
+        return JobSizes(fewest, max(limits) if len(limits) == len(own) else None)
+
+    @cached_property
+    def _partitions(self) -> list[Partition]:
+        return self._slurm.partitions()
 
 
 def _first_partition(node: Node) -> str:
