@@ -1,0 +1,107 @@
+"""All of a job's output as one body of evidence, without the errors that the job outlived."""
+
+from collections.abc import Collection, Mapping
+from functools import cached_property
+
+from slurm_gpucheck.config.job_diagnosis import SignatureSettings
+from slurm_gpucheck.jobs.ended.layout import Layout
+from slurm_gpucheck.jobs.ended.log import Exit, Hit, Log, Place, Speaker
+from slurm_gpucheck.jobs.ended.log_reader import STEPS_THAT_SHOW_LIFE
+from slurm_gpucheck.jobs.ended.signatures import Signatures
+
+_SIGTERM = -15
+_SIGKILL = -9
+_SECONDS_TO_NOTICE = 5.0  # torchrun reports ranks that died together within this time
+
+
+class Output:
+    def __init__(
+        self,
+        logs: Mapping[int, Log],
+        signatures: Signatures,
+        job_nodes: Collection[str] = (),
+        ended_with_error: bool = False,
+    ) -> None:
+        self.signatures = signatures
+        self.layout = Layout(logs.values(), job_nodes)
+        self.skipped = {name for log in logs.values() for name in log.skipped}
+        self._terminated_pids = {pid for log in logs.values() for pid in log.terminated_pids}
+        complete = self.layout.complete
+        hits = [hit._replace(speaker=complete(hit.speaker)) for log in logs.values() for hit in log.hits]
+        exits = [each._replace(speaker=complete(each.speaker)) for log in logs.values() for each in log.exits]
+
+        self._last_steps = {file: log.steps for file, log in logs.items()}
+        self.says_finished = any(self.row(h).role == "finished" and self._is_last(h.place) for h in hits)
+        hits = [hit for hit in hits if self.row(hit).role != "finished"]
+        places = [hit.place for hit in hits] + [each.place for each in exits]
+        if not self.says_finished and not any(map(self._is_last, places)):
+            # Buffered lines of progress can follow the job's death, so go back to its last exit.
+            self._last_steps |= {each.place.file: each.place.steps for each in exits}
+        self.exits = [each for each in exits if self._is_last(each.place)]
+        self.hits = [hit for hit in hits if self._is_last(hit.place)]
+        earlier = [hit for hit in hits if not self._is_last(hit.place) and self.row(hit).role == "fault"]
+        if fatal := self._fatal_after_all(earlier, ended_with_error):
+            self.hits = sorted([fatal, *self.hits], key=lambda hit: hit.place)
+        self.outlived = [hit for hit in earlier if hit is not fatal]
+
+    def row(self, hit: Hit) -> SignatureSettings:
+        return self.signatures.rows[hit.signature]
+
+    def with_role(self, *roles: str) -> list[Hit]:
+        return [hit for hit in self.hits if self.row(hit).role in roles]
+
+    def first_places(self, *roles: str) -> dict[int, Place]:
+        """For each file, where its first line of these roles stands."""
+        return {hit.place.file: hit.place for hit in reversed(self.with_role(*roles))}
+
+    @cached_property
+    def victims(self) -> dict[int, Place]:
+        """The ranks that waited for another or lost it, with where each first said so."""
+        said = reversed(self.with_role("victim", "timeout"))
+        return {hit.speaker.rank: hit.place for hit in said if hit.speaker.rank is not None}
+
+    @cached_property
+    def victim_speakers(self) -> set[Speaker]:
+        return {hit.speaker for hit in self.with_role("victim")}
+
+    @cached_property
+    def own_exits(self) -> list[Exit]:
+        """The exits that no launcher and no Slurm brought about."""
+        stopped, teardown = self.first_places("stopped"), self.first_places("teardown")
+        first_time = min((each.time for each in self.exits if each.time is not None), default=0.0)
+        first_exits = {each.place.file: each.place for each in reversed(self.exits)}
+
+        def was_ended_by_others(each: Exit) -> bool:
+            if each.code == _SIGTERM or is_after(each.place, stopped):
+                return True
+            if each.code != _SIGKILL or each.is_first:
+                return each.speaker.pid in self._terminated_pids and not each.is_first
+            if each.time is not None:
+                return (
+                    each.speaker.pid in self._terminated_pids or each.time > first_time + _SECONDS_TO_NOTICE
+                )
+            return is_after(each.place, teardown) and is_after(each.place, first_exits)
+
+        return [each for each in self.exits if not was_ended_by_others(each)]
+
+    def _is_last(self, place: Place) -> bool:
+        """Whether the job took no steps to speak of after this line."""
+        return self._last_steps[place.file] - place.steps < STEPS_THAT_SHOW_LIFE
+
+    def _fatal_after_all(self, earlier: list[Hit], ended_with_error: bool) -> Hit | None:
+        """Python flushes its buffered progress after the traceback, so the error only seems outlived."""
+        if self.with_role("fault", "timeout"):
+            return None
+        failed = [each for each in self.own_exits if each.code > 0]
+        if not failed and (self.exits or not ended_with_error):
+            return None
+        ranks = {each.speaker.rank for each in failed} - self.victims.keys()
+        for hit in reversed(earlier):
+            if hit.in_traceback and (hit.speaker.rank in ranks or hit.speaker.rank is None or not failed):
+                return hit
+        return None
+
+
+def is_after(place: Place, marks: Mapping[int, Place]) -> bool:
+    """Lines of different files have no order."""
+    return place.file in marks and place > marks[place.file]

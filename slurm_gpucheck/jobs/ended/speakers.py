@@ -1,0 +1,60 @@
+"""Who printed a line, from the labels that launchers and libraries put on it."""
+
+import re
+
+from slurm_gpucheck.jobs.ended.log import Speaker
+
+RANK_LABEL = re.compile(r"\[rank ?(\d{1,7})\]:")
+_BEFORE_RANK_LABEL = re.compile(r"(?=\[rank\d{1,7}\]:)")
+_OTHER_GLOBAL_RANK = re.compile(
+    r"\[\d{1,9},(\d{1,7})\]<std(?:out|err)>"  # mpirun --tag-output
+    r"|^\[(\d{1,7})\] "  # mpiexec -prepend-rank
+    r"|\[(?:rank|RANK)[ :=]{0,2}(\d{1,7})\]"  # Lightning and many loggers
+    r"|(?:default_pg\)|\[PG 0|PG GUID 0) Rank (\d{1,7})\]"  # in the default group, it is the global rank
+)
+# PyTorch before 2.2 gives only this, which counts within a group that it does not name.
+RANK_IN_GROUP = re.compile(r"\[Rank (\d{1,7})\]")
+_NAMES_A_GROUP = re.compile(r"\[PG ")
+_TASK = re.compile(r" {0,6}(\d{1,6}): ")  # srun --label
+_PDSH_NODE = re.compile(r"(?!python|mlx)([a-z][a-z_-]{0,40}\d[\w.-]{0,60}): ")
+_LOCAL_RANK = re.compile(r"\[(?:default|trainer)(\d{1,3})\]:")  # torchrun --tee
+_NCCL_PROCESS = re.compile(r"(?<![\w.-])([A-Za-z0-9][\w.-]{0,63}):(\d{1,8}):\d{1,8} \[(\d{1,2})\] ")
+_LABELS = re.compile(r"^.{0,120}?\[rank\d+\]: ?|^ *\d+: |\[default\d+\]:|\[[EWF]\d{0,4} [^\]]{0,80}\] ")
+
+
+def split_by_rank(line: str) -> list[str]:
+    """Ranks write into each other's lines. Each part keeps the labels that began the line."""
+    start, *parts = _BEFORE_RANK_LABEL.split(line)
+    if not parts:
+        return [line]
+    if len(start) > 24 and not start.endswith((" ", ":")):  # another process's unfinished line
+        return [start, *parts]
+    return [start + parts[0], *parts[1:]]
+
+
+def speaker_of(line: str) -> Speaker:
+    speaker = Speaker(
+        rank=_global_rank(line),
+        task=_number(_TASK.match(line)),
+        local_rank=_number(_LOCAL_RANK.search(line)),
+    )
+    if process := _NCCL_PROCESS.search(line):
+        return speaker._replace(node=process[1], pid=int(process[2]), device=f"GPU {process[3]}")
+    if node := _PDSH_NODE.match(line):
+        return speaker._replace(node=node[1])
+    return speaker
+
+
+def without_labels(line: str) -> str:
+    return _LABELS.sub("", line).strip()
+
+
+def _global_rank(line: str) -> int | None:
+    found = RANK_LABEL.search(line) or _OTHER_GLOBAL_RANK.search(line)
+    if not found and not _NAMES_A_GROUP.search(line):
+        found = RANK_IN_GROUP.search(line)
+    return _number(found)
+
+
+def _number(found: re.Match[str] | None) -> int | None:
+    return int(found[found.lastindex or 0]) if found else None
