@@ -9,7 +9,7 @@ import pytest
 from slurm_gpucheck.baseline import file as baseline_file
 from slurm_gpucheck.checks.runner import Runner
 from slurm_gpucheck.config import Config, toml
-from slurm_gpucheck.deep.inventory import FACTS
+from slurm_gpucheck.review.inventory import FACTS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

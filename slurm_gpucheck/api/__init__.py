@@ -11,9 +11,12 @@ from typing import TYPE_CHECKING
 
 # A module of this package -> the names that it exports.
 _EXPORTS = {
+    "bundle": ["bundle"],
     "check": ["check", "replay", "replay_folder"],
     "checks": ["checks"],
+    "configcheck": ["configcheck"],
     "context": ["load_config"],
+    "demo": ["demo"],
     "doctor": ["doctor"],
     "history": ["history", "suspects"],
     "install": ["install"],
@@ -24,11 +27,14 @@ _EXPORTS = {
 }
 
 if TYPE_CHECKING:
+    from slurm_gpucheck.api.bundle import bundle as bundle
     from slurm_gpucheck.api.check import check as check
     from slurm_gpucheck.api.check import replay as replay
     from slurm_gpucheck.api.check import replay_folder as replay_folder
     from slurm_gpucheck.api.checks import checks as checks
+    from slurm_gpucheck.api.configcheck import configcheck as configcheck
     from slurm_gpucheck.api.context import load_config as load_config
+    from slurm_gpucheck.api.demo import demo as demo
     from slurm_gpucheck.api.doctor import doctor as doctor
     from slurm_gpucheck.api.history import history as history
     from slurm_gpucheck.api.history import suspects as suspects

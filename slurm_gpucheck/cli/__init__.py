@@ -65,6 +65,14 @@ def gpucheck() -> None:
 def main() -> int:
     """Click's own codes for errors, 1 and 2, would read as verdicts, so every error exits 3."""
     try:
+        return _run()
+    except OSError:  # not even the error could be printed
+        _discard_output()
+        return Status.UNKNOWN.exit_code
+
+
+def _run() -> int:
+    try:
         return gpucheck(prog_name="gpucheck", standalone_mode=False) or 0
     except click.ClickException as error:
         error.show()
@@ -74,12 +82,32 @@ def main() -> int:
     except GpucheckError as error:
         click.echo(f"gpucheck: {one_line(str(error))}", err=True)
         _print_unknown(str(error))
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except UnicodeEncodeError as error:
+        message = f"{error.object!a:.60} cannot be written as {error.encoding} text"
+        click.echo(f"gpucheck: {message}", err=True)
+        _print_unknown(message)
+    except OSError as error:
+        _report_os_error(error)
     except Exception as error:
         traceback.print_exc()
         _print_unknown(f"internal error: {error!r}")
     return Status.UNKNOWN.exit_code
+
+
+def _report_os_error(error: OSError) -> None:
+    """A full disk or a closed pipe is no bug, so it gets no traceback."""
+    if not isinstance(error, BrokenPipeError):
+        message = f"{error.filename or 'cannot read or write'}: {error.strerror or error}"
+        click.echo(f"gpucheck: {one_line(message)}", err=True)
+        _print_unknown(message)
+    _discard_output()
+
+
+def _discard_output() -> None:
+    """Python would try to write what is left at exit, fail again and exit 120."""
+    null = os.open(os.devnull, os.O_WRONLY)
+    for descriptor in (1, 2):
+        os.dup2(null, descriptor)
 
 
 def _print_unknown(message: str) -> None:

@@ -1,7 +1,7 @@
 """Printing results: JSON for programs, tables for people."""
 
 import json
-import sys
+import os
 import textwrap
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn
@@ -27,7 +27,7 @@ def console(*, stderr: bool = False) -> "Console":
     """Markup is off, because most of what we print is other people's text."""
     from rich.console import Console
 
-    width = None if (sys.stderr if stderr else sys.stdout).isatty() else PIPE_WIDTH
+    width = None if os.isatty(2 if stderr else 1) else PIPE_WIDTH
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
 
 

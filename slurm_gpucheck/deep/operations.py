@@ -26,7 +26,6 @@ OPERATIONS = {
     "evidence": "deep.repair:evidence",
     "reset": "deep.repair:reset",
     "repaired": "deep.repair:repaired",
-    "inventory": "deep.inventory:collect",
 }
 
 

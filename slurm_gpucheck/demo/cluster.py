@@ -7,6 +7,7 @@ import shlex
 import socket
 import subprocess
 import sys
+import sysconfig
 import time
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
@@ -45,19 +46,31 @@ PartitionName=gpu Nodes=ALL Default=YES
 
 
 class Cluster(ExitStack):
+    """Leaving its `with` block stops every daemon."""
+
     def __init__(self, folder: Path, slurm: Installation) -> None:
         super().__init__()
-        self.folder, self.slurm = folder, slurm
+        self.folder = folder
+        self.slurm = slurm
         try:
             library = build_nvml(folder / "lib")
         except FileNotFoundError:
             raise GpucheckError("the demo builds its simulated GPUs with a C compiler: install gcc") from None
         self.machines = {name: Machine(folder / name, library) for name in NODES}
-        self.bin = Path(sys.argv[0]).resolve().parent
-        own = {"SLURM_CONF": f"{folder}/slurm.conf", "GPUCHECK_CONFIG": f"{folder}/config.toml"}
-        self.shared = own | {"PATH": f"{self.bin}:{slurm.path}", "LD_LIBRARY_PATH": slurm.libraries}
-        outside = {k: v for k, v in os.environ.items() if not k.startswith(("SLURM", "SBATCH", "GPUCHECK"))}
-        self.env = outside | self.shared | {"GPUCHECK_STATE_DIR": f"{folder}/state"}
+        # Where this installation's `gpucheck` and `gpucheck-hook` can be.
+        programs = f"{sysconfig.get_path('scripts')}:{Path(sys.argv[0]).resolve().parent}"
+        self.shared_env = {
+            "SLURM_CONF": f"{folder}/slurm.conf",
+            "GPUCHECK_CONFIG": f"{folder}/config.toml",
+            "PATH": f"{programs}:{slurm.path}",
+            "LD_LIBRARY_PATH": slurm.libraries,
+        }
+        inherited = {
+            name: value
+            for name, value in os.environ.items()
+            if not name.startswith(("SLURM", "SBATCH", "GPUCHECK"))
+        }
+        self.env = inherited | self.shared_env | {"GPUCHECK_STATE_DIR": f"{folder}/state"}
 
     def start(self) -> None:
         folder = self.folder
@@ -80,60 +93,52 @@ class Cluster(ExitStack):
         self.wait_until(lambda: self.run("sinfo", "-h", "-o%T") == "idle", "the nodes")
 
     def _configure(self) -> None:
-        folder, host, user = (
-            self.folder,
-            os.uname().nodename.partition(".")[0],
-            pwd.getpwuid(os.getuid()).pw_name,
-        )
-        with ExitStack() as held:
-            port, *ports = (
-                held.enter_context(socket.create_server(("", 0))).getsockname()[1]
-                for _ in range(len(NODES) + 1)
-            )
-        lines = [
-            f"NodeName={n} NodeHostname={host} NodeAddr=127.0.0.1 Port={p}"
-            for n, p in zip(NODES, ports, strict=True)
-        ]
-        lines += [f"PluginDir={self.slurm.plugins}"] * bool(self.slurm.plugins)
-        (folder / "slurm.conf").write_text("\n".join([*lines, _SLURM_CONF.format(**locals())]))
-        release = int(self.run(str(self.slurm.program("slurmd")), "-V").split()[-1].partition(".")[0])
-        (folder / "cgroup.conf").write_text(f"CgroupPlugin={'disabled' if release >= 24 else 'cgroup/v1'}\n")
+        folder = self.folder
+        (folder / "slurm.conf").write_text(self._slurm_conf())
+        version = self.run(str(self.slurm.program("slurmd")), "-V").split()[-1]
+        cgroups = "disabled" if int(version.partition(".")[0]) >= 24 else "cgroup/v1"
+        (folder / "cgroup.conf").write_text(f"CgroupPlugin={cgroups}\n")
         (folder / "key").write_bytes(secrets.token_bytes(128))
         (folder / "key").chmod(0o600)
         (folder / "saved").mkdir()
         for name in NODES:
             (folder / name / "spool").mkdir()
-        for name, command in (
-            ("prolog", "gpucheck-hook prolog"),
-            ("epilog", "gpucheck-hook epilog"),
-            ("node", "gpucheck"),
-        ):
-            self._wrapper(name, command)
+        self._write_wrapper("prolog", "gpucheck-hook prolog")
+        self._write_wrapper("epilog", "gpucheck-hook epilog")
+        self._write_wrapper("node", "gpucheck")
         (folder / "config.toml").write_text(f'[sweeper]\nchecks = ["fast"]\ncommand = "{folder}/node"\n')
 
-    def _wrapper(self, name: str, command: str) -> None:
-        """Gives a program the simulated hardware of whichever node Slurm starts it on."""
-        cases = ""
+    def _slurm_conf(self) -> str:
+        host = os.uname().nodename.partition(".")[0]
+        user = pwd.getpwuid(os.getuid()).pw_name
+        controller_port, *node_ports = _free_ports(1 + len(NODES))
+        lines = [
+            f"NodeName={name} NodeHostname={host} NodeAddr=127.0.0.1 Port={port}"
+            for name, port in zip(NODES, node_ports, strict=True)
+        ]
+        if self.slurm.plugins:
+            lines.append(f"PluginDir={self.slurm.plugins}")
+        lines.append(_SLURM_CONF.format(folder=self.folder, host=host, user=user, port=controller_port))
+        return "\n".join(lines)
+
+    def _write_wrapper(self, name: str, command: str) -> None:
+        """A script that gives a program the simulated hardware of whichever node Slurm starts it on."""
+        lines = ["#!/bin/sh", "case $SLURMD_NODENAME in"]
         for node, machine in self.machines.items():
-            env = (
-                self.shared
-                | machine.environment()
-                | {"LD_LIBRARY_PATH": f"{machine.library}:{self.slurm.libraries}"}
-            )
-            cases += (
-                f"{node}) export {' '.join(f'{key}={shlex.quote(value)}' for key, value in env.items())} ;;\n"
-            )
-        (self.folder / name).write_text(
-            f'#!/bin/sh\ncase $SLURMD_NODENAME in\n{cases}esac\nexec {command} "$@"\n'
-        )
-        (self.folder / name).chmod(0o755)
+            env = self.shared_env | machine.environment()
+            env["LD_LIBRARY_PATH"] = f"{machine.library}:{self.slurm.libraries}"
+            assignments = " ".join(f"{key}={shlex.quote(value)}" for key, value in env.items())
+            lines.append(f"{node}) export {assignments} ;;")
+        lines += ["esac", f'exec {command} "$@"', ""]
+        script = self.folder / name
+        script.write_text("\n".join(lines))
+        script.chmod(0o755)
 
     def _daemon(self, name: str, *options: str) -> None:
         log = self.enter_context((self.folder / "log").open("ab"))
         command = [str(self.slurm.program(name)), *options]
-        self.callback(
-            process.end, process.spawn(command, self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
-        )
+        daemon = process.spawn(command, self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
+        self.callback(process.end, daemon)
 
     def _end_jobs(self) -> None:
         self.run("scancel", "--partition=gpu")
@@ -152,10 +157,20 @@ class Cluster(ExitStack):
         )
         return done.stdout.strip()
 
+    def drain_reason(self, node: str) -> str:
+        """Empty for a node that is not drained."""
+        return self.run("sinfo", "-h", "-N", "-n", node, "--states=drain", "-o%E")
+
     def wait_until(self, condition: Callable[[], object], what: str) -> None:
         deadline = time.monotonic() + _WAIT_SECONDS
         while not condition():
             if time.monotonic() > deadline:
                 said = (self.folder / "log").read_text(errors="replace")[-600:]
-                raise GpucheckError(f"the demo waited in vain for {what}; Slurm's log ends: {said}")
+                raise GpucheckError(f"the demo timed out waiting for {what}; Slurm's log ends: {said}")
             time.sleep(0.1)
+
+
+def _free_ports(count: int) -> list[int]:
+    with ExitStack() as held:
+        servers = [held.enter_context(socket.create_server(("", 0))) for _ in range(count)]
+        return [server.getsockname()[1] for server in servers]

@@ -16,6 +16,8 @@ _SYSTEM_PATH = "/usr/local/sbin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 class Installation(NamedTuple):
+    """Each field is a list of folders, with colons between them."""
+
     path: str
     libraries: str = ""
     plugins: str = ""

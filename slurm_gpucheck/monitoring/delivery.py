@@ -17,8 +17,12 @@ Channel = Callable[[NotifySettings, Message], None]
 
 def channels(settings: NotifySettings) -> list[Channel]:
     """Those that are set up. Each raises GpucheckError if the message did not go."""
-    wanted = {post_webhook: settings.webhook or settings.webhook_file, run_command: settings.command}
-    return [channel for channel, target in wanted.items() if target]
+    found: list[Channel] = []
+    if settings.webhook or settings.webhook_file:
+        found.append(post_webhook)
+    if settings.command:
+        found.append(run_command)
+    return found
 
 
 def post_webhook(settings: NotifySettings, message: Message) -> None:

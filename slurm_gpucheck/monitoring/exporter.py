@@ -49,7 +49,8 @@ class Exporter:
         self._stop_serving()
 
     def _write(self) -> None:
-        path, problem = os.path.join(self._settings.folder, FILE_NAME), ""
+        path = os.path.join(self._settings.folder, FILE_NAME)
+        problem = ""
         try:
             publish(path, generate_latest(self._registry).decode())
         except OSError as error:

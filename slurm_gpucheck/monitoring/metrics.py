@@ -2,18 +2,18 @@
 
 import time
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 
 import prometheus_client as prometheus
 from prometheus_client.core import GaugeMetricFamily, Metric
 
+from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.operations import NOTICE_KINDS
 from slurm_gpucheck.model.reason import Withheld
-from slurm_gpucheck.model.text import one_line
+from slurm_gpucheck.monitoring.labels import Labels
 from slurm_gpucheck.slurm.model import Node
 
 MINUTE, HOUR, DAY = 60, 3600, 86400
-FOREIGN = "other"  # people's reasons are free text, which would make a series of each
 
 
 class Metrics:
@@ -22,7 +22,8 @@ class Metrics:
         self.registry = prometheus.CollectorRegistry()
         self._gauges: list[Metric] = []
         self._last_pass = 0.0
-        self._out: Counter[str] = Counter()
+        self._out_by_cause: Counter[str] = Counter()
+        self.labels = Labels(Config())
         self.node_seconds = self._counter(
             "drained_node_seconds", "Time out of service, over all nodes.", "cause"
         )
@@ -52,13 +53,29 @@ class Metrics:
 
     def observe(self, nodes: Sequence[Node], paused: bool, storms: Collection[str], now: float) -> None:
         """`now` is on the monotonic clock. The time since the last pass goes to the nodes that it saw out."""
-        out = [node for node in nodes if node.out_of_service]
-        for cause, count in self._out.items():
+        for cause, count in self._out_by_cause.items():
             self.node_seconds.labels(cause).inc(count * (now - self._last_pass))
-        self._last_pass, self._out = now, Counter(_cause(node) for node in out)
-        for cause in self._out:
+        out = [self.labels.of_drained(node) for node in nodes if node.out_of_service]
+        self._last_pass = now
+        self._out_by_cause = Counter(cause for cause, _ in out)
+        for cause in self._out_by_cause:
             self.node_seconds.labels(cause)
-        self._gauges = list(_gauges(nodes, out, paused, storms))  # swapped whole: a scrape sees one pass
+
+        comments = [
+            Withheld.parse(node.comment) for node in nodes if node.comment and not node.out_of_service
+        ]
+        held_back = [self.labels.of_withheld(comment) for comment in comments if comment]
+        # The list is replaced whole, so that a scrape sees one pass.
+        self._gauges = [
+            GaugeMetricFamily("gpucheck_sweeper_last_pass_timestamp_seconds", "Its last pass.", time.time()),
+            GaugeMetricFamily("gpucheck_paused", "1 while automatic action is paused.", int(paused)),
+            GaugeMetricFamily("gpucheck_nodes", "Nodes that Slurm knows.", len(nodes)),
+            _counts("drained_nodes", "Nodes out of service.", ["cause", "state"], out),
+            _counts("withheld_nodes", "Nodes in service with a fault.", ["cause", "why"], held_back),
+            _counts(
+                "storm", "1 for each check whose breaker is open.", ["cause"], {(name,) for name in storms}
+            ),
+        ]
 
     def _counter(self, name: str, meaning: str, label: str) -> prometheus.Counter:
         return prometheus.Counter(f"gpucheck_{name}", meaning, [label], registry=self.registry)
@@ -67,35 +84,9 @@ class Metrics:
         return prometheus.Histogram(f"gpucheck_{name}", meaning, buckets=buckets, registry=self.registry)
 
 
-def _gauges(
-    nodes: Sequence[Node], out: list[Node], paused: bool, storms: Collection[str]
-) -> Iterator[Metric]:
-    comments = (Withheld.parse(node.comment) for node in nodes if node.comment and not node.out_of_service)
-    yield GaugeMetricFamily("gpucheck_sweeper_last_pass_timestamp_seconds", "Its last pass.", time.time())
-    yield GaugeMetricFamily("gpucheck_paused", "1 while automatic action is paused.", int(paused))
-    yield GaugeMetricFamily("gpucheck_nodes", "Nodes that Slurm knows.", len(nodes))
-    yield _counted(
-        "drained_nodes", "Nodes out of service.", "cause state", [(_cause(n), _state(n)) for n in out]
-    )
-    yield _counted(
-        "withheld_nodes",
-        "Nodes in service with a fault that a hook did not drain for.",
-        "cause why",
-        [(held.reason.check or FOREIGN, held.why) for held in comments if held],
-    )
-    yield _counted("storm", "1 for each check whose breaker is open.", "cause", [(c,) for c in set(storms)])
-
-
-def _counted(name: str, meaning: str, labels: str, rows: Sequence[tuple[str, ...]]) -> Metric:
-    family = GaugeMetricFamily(f"gpucheck_{name}", meaning, labels=labels.split())
-    for values, count in Counter(tuple(one_line(value, 60) for value in row) for row in rows).items():
+def _counts(name: str, meaning: str, labels: list[str], rows: Iterable[tuple[str, ...]]) -> Metric:
+    """A gauge of how often each row of label values occurs."""
+    family = GaugeMetricFamily(f"gpucheck_{name}", meaning, labels=labels)
+    for values, count in Counter(rows).items():
         family.add_metric(values, count)
     return family
-
-
-def _cause(node: Node) -> str:
-    return one_line(reason.check or reason.word, 60) if (reason := node.our_reason) else FOREIGN
-
-
-def _state(node: Node) -> str:
-    return reason.word if (reason := node.our_reason) else FOREIGN

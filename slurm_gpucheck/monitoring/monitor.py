@@ -10,6 +10,7 @@ from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.operations import MetricsSettings, NotifySettings
 from slurm_gpucheck.model.results import Status
 from slurm_gpucheck.monitoring.exporter import Exporter
+from slurm_gpucheck.monitoring.labels import Labels
 from slurm_gpucheck.monitoring.metrics import Metrics
 from slurm_gpucheck.monitoring.notices import Notice
 from slurm_gpucheck.monitoring.notifier import Notifier
@@ -39,6 +40,7 @@ class Monitor:
 
     @_never_raises
     def reconfigure(self, config: Config) -> None:
+        self._metrics.labels = Labels(config)
         self._notifier.settings = config.section(NotifySettings)
         self._exporter.configure(config.section(MetricsSettings))
 
@@ -51,7 +53,8 @@ class Monitor:
     @_never_raises
     def notify(self, kind: str, nodes: Sequence[str] = (), check: str | None = None, text: str = "") -> None:
         """Counts an event of NOTICE_KINDS, and queues a message if the site wants one."""
-        self._metrics.events.labels(kind).inc(len(nodes) if nodes and "storm" not in kind else 1)
+        counts_once = not nodes or kind in ("storm", "storm-over")
+        self._metrics.events.labels(kind).inc(1 if counts_once else len(nodes))
         self._notifier.add(Notice(kind, tuple(nodes), check or "", text))
 
     @_never_raises

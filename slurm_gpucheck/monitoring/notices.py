@@ -1,5 +1,6 @@
 """Events worth telling a person, and one message made of many."""
 
+import html
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -70,9 +71,7 @@ class Message(NamedTuple):
 
         Other chat servers take the same JSON and may read a bare `@all`, so that sign goes in its wide form.
         """
-        text = self.text.translate(
-            {ord("&"): "&amp;", ord("<"): "&lt;", ord(">"): "&gt;", ord("@"): "\uff20"}
-        )
+        text = html.escape(self.text, quote=False).replace("@", "\N{FULLWIDTH COMMERCIAL AT}")
         return {"text": text, "mrkdwn": False, "parse": "none", "unfurl_links": False, "unfurl_media": False}
 
     def to_json(self) -> dict[str, Any]:

@@ -23,7 +23,7 @@ class Notifier:
         self.settings = settings
         self._on_result = on_result
         self._waiting: list[Notice] = []
-        self._first = self._last = 0.0
+        self._first_added = self._last_added = 0.0
         self._storms: set[str] = set()
         self._changed = threading.Condition()
         self._closing = threading.Event()
@@ -31,13 +31,13 @@ class Notifier:
 
     def add(self, notice: Notice) -> None:
         with self._changed:
-            if not (
-                self._is_news(notice) and notice.kind in self.settings.events and channels(self.settings)
-            ):
+            if not self._is_news(notice):
                 return
-            self._last = time.monotonic()
+            if notice.kind not in self.settings.events or not channels(self.settings):
+                return
+            self._last_added = time.monotonic()
             if not self._waiting:
-                self._first = self._last
+                self._first_added = self._last_added
             self._waiting.append(notice)
             self._changed.notify()
             if self._thread.ident is None:
@@ -70,7 +70,8 @@ class Notifier:
         with self._changed:
             while not self._closing.is_set():
                 quiet = self.settings.group_seconds
-                left = min(self._last + quiet, self._first + LONGEST_WAIT * quiet) - time.monotonic()
+                due = min(self._last_added + quiet, self._first_added + LONGEST_WAIT * quiet)
+                left = due - time.monotonic()
                 if self._waiting and left <= 0:
                     break
                 self._changed.wait(left if self._waiting else None)

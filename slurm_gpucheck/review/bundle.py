@@ -2,119 +2,141 @@
 
 import io
 import json
-import re
 import tarfile
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from slurm_gpucheck import __version__
-from slurm_gpucheck.history.model import Event, Evidence, Kind, Measured
-from slurm_gpucheck.model.results import SCHEMA, Finding, GpuIdentity
+from slurm_gpucheck.history.model import Event, Kind, Measured
+from slurm_gpucheck.model.results import SCHEMA, GpuIdentity
 from slurm_gpucheck.model.text import clock, one_line
+from slurm_gpucheck.probes import saved
+from slurm_gpucheck.review.anonymous import without_process_names
+from slurm_gpucheck.review.readings import Reading
 
 _SECTIONS = ("node", "boot_id", "uptime", "driver", "gpus", "pci", "network", "host", "kernel")
-_OUR_OWN_WORDS = (Kind.FINDING, Kind.PASSED, Kind.FAILED, Kind.REMEDY, Kind.SWAPPED)
-_PROCESS_NAME = re.compile(r"\bname=.*?(?=, (?:Ch |channel |[A-Z])|$)")
+# The messages of other events may hold a person's note.
+_WRITTEN_BY_US = (Kind.FINDING, Kind.PASSED, Kind.FAILED, Kind.REMEDY, Kind.SWAPPED)
 _GPU_FACTS = """name serial uuid part_number vbios inforom ecc_corrected ecc_uncorrected lifetime_corrected
 lifetime_uncorrected sram_exceeded rows_corrected rows_uncorrected remap_pending remap_failed retired_pages
 errors""".split()
 
 
-def contents(
-    node: str,
-    cards: Sequence[GpuIdentity],
-    readings: Sequence[Evidence],
-    events: Sequence[Event],
-    measured: Sequence[Measured],
-    hardware_checks: Collection[str],
-) -> dict[str, str]:
-    """By file name. `readings` come newest first. Other checks' messages may quote a user or a path."""
-    journal = [
-        Event.of(Finding.from_json(e["finding"]), e["time"], node, "") for r in readings for e in r.journal
+class Dossier(NamedTuple):
+    """All that is known of one node's hardware."""
+
+    node: str
+    cards: Sequence[GpuIdentity]  # the last seen in each slot
+    readings: Sequence[Reading]  # the newest first
+    events: Sequence[Event]
+    measurements: Sequence[Measured]
+
+
+def contents(dossier: Dossier, hardware_checks: Collection[str]) -> dict[str, str]:
+    """By file name. The messages of other checks are left out, since they may quote a user or a path."""
+    events = [_shareable(event, hardware_checks) for event in _all_events(dossier)]
+    kernel_lines = [
+        event.line for reading in reversed(dossier.readings) for event in reading.snapshot.kernel.events
     ]
-    known = {(e.time, e.kind, e.message): e for e in (*journal, *events)}
-    history = [
-        {
-            "time": clock(e.time),
-            "kind": e.kind.value,
-            "check": e.check,
-            "device": e.device,
-            "serial": e.serial,
-        }
-        | (
-            {"message": e.message, "evidence": e.evidence}
-            if e.kind in _OUR_OWN_WORDS and e.check in (None, *hardware_checks)
-            else {}
-        )
-        for e in sorted(known.values(), key=lambda event: event.time)
-    ]
-    states = [
-        {"time": clock(r.time), "label": r.label, **_hardware(r.snapshot["snapshot"])} for r in readings
-    ]
-    kernel = [event["line"] for state in reversed(states) for event in state["kernel"]["events"]]
-    kernel += [line for e in known.values() if e.check in ("xid", "sxid") for line in e.evidence]
-    figures = [{"time": clock(m.time), **m.measurement._asdict()} for m in measured]
-    documents = {"states.json": states, "history.json": history, "measurements.json": figures}
-    seen = (GpuIdentity(**card) for r in reversed(readings) for card in r.snapshot["snapshot"]["cards"])
+    kernel_lines += [line for event in events if event.check in ("xid", "sxid") for line in event.evidence]
+    kernel_log = dict.fromkeys(without_process_names(line) for line in kernel_lines)
+    figures = [{"time": clock(each.time)} | each.measurement._asdict() for each in dossier.measurements]
     return {
-        "summary.txt": _summary(node, [*cards, *seen], states, history),
-        "kernel.log": "".join(f"{one_line(_anonymous(line))}\n" for line in dict.fromkeys(kernel)),
-        **{
-            name: json.dumps({"schema": SCHEMA, "rows": _anonymous(rows)}, indent=1)
-            for name, rows in documents.items()
-        },
+        "summary.txt": "".join(f"{one_line(line)}\n" for line in _summary(dossier, events)),
+        "kernel.log": "".join(f"{one_line(line)}\n" for line in kernel_log),
+        "states.json": _document([_state_json(reading) for reading in dossier.readings]),
+        "history.json": _document([_event_json(event) for event in events]),
+        "measurements.json": _document(figures),
     }
 
 
-def _hardware(snapshot: Mapping[str, Any]) -> dict[str, Any]:
-    kept = {section: snapshot[section] for section in _SECTIONS}
-    return kept | {"host": {key: value for key, value in kept["host"].items() if key != "mounts"}}
-
-
-def _anonymous(value: Any) -> Any:
-    """The driver logs the name of the process, which a user chose."""
-    if isinstance(value, dict):
-        return {key: _anonymous(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_anonymous(item) for item in value]
-    return _PROCESS_NAME.sub("name=(removed)", value) if isinstance(value, str) else value
-
-
-def _summary(node: str, cards: Sequence[GpuIdentity], states: Sequence[Any], history: Sequence[Any]) -> str:
-    """Each fact is the latest that could be read, so a dead card is still described."""
-    lines = [f"Node {node}, by slurm-gpucheck {__version__}"]
-    for state in states[:1]:
-        host, driver = state["host"], state["driver"]["version"]
-        lines += [f"Read {state['time']}: {host['product']}, kernel {host['kernel']}, driver {driver}"]
-        lines += [
-            f"NIC {port['device']}: firmware {port['firmware']}, {port['state']}"
-            for port in state["network"]["ports"]
-        ]
-    facts = {card.address: {"name": card.model, "serial": card.serial, "uuid": card.uuid} for card in cards}
-    for gpu in (gpu for state in reversed(states) for gpu in state["gpus"]):
-        if gpu["serial"] and facts.get(gpu["address"], {}).get("serial") != gpu["serial"]:
-            facts[gpu["address"]] = {}
-        facts.setdefault(gpu["address"], {}).update(
-            {key: gpu[key] for key in _GPU_FACTS if gpu[key] not in (None, {})}
-        )
-    for address, own in sorted(facts.items()):
-        lines += ["", f"GPU {address}", *(f"  {key}: {value}" for key, value in own.items())]
-    lines += [
-        "",
-        "History",
-        *(
-            f"  {e['time']} {e['kind']} {_anonymous(e.get('message', ''))} [{e['check'] or ''}]"
-            + f" serial {e['serial']}" * bool(e["serial"])
-            for e in history
-        ),
-    ]
-    return "".join(f"{one_line(line)}\n" for line in lines)
-
-
 def archive(folder: str, files: Mapping[str, str], time: float) -> bytes:
-    with tarfile.open(fileobj=(packed := io.BytesIO()), mode="w:gz") as tar:
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w:gz") as tar:
         for name, text in files.items():
-            data, entry = text.encode(errors="replace"), tarfile.TarInfo(f"{folder}/{name}")
+            data = text.encode(errors="replace")
+            entry = tarfile.TarInfo(f"{folder}/{name}")
             entry.size, entry.mtime = len(data), int(time)
             tar.addfile(entry, io.BytesIO(data))
     return packed.getvalue()
+
+
+def _all_events(dossier: Dossier) -> list[Event]:
+    """Those of the node's journal and of the history, each once, oldest first."""
+    from_journal = [
+        Event.of(entry.finding, entry.time, dossier.node, "hook")
+        for reading in dossier.readings
+        for entry in reading.entries
+    ]
+    distinct = {(event.time, event.kind, event.message): event for event in (*from_journal, *dossier.events)}
+    return sorted(distinct.values(), key=lambda event: event.time)
+
+
+def _shareable(event: Event, hardware_checks: Collection[str]) -> Event:
+    if event.kind not in _WRITTEN_BY_US or (event.check and event.check not in hardware_checks):
+        return event._replace(message="", evidence=())
+    evidence = tuple(without_process_names(line) for line in event.evidence)
+    return event._replace(message=without_process_names(event.message), evidence=evidence)
+
+
+def _event_json(event: Event) -> dict[str, Any]:
+    row: dict[str, Any] = {
+        "time": clock(event.time),
+        "kind": event.kind.value,
+        "check": event.check,
+        "device": event.device,
+        "serial": event.serial,
+    }
+    return row | {"message": event.message, "evidence": event.evidence} if event.message else row
+
+
+def _state_json(reading: Reading) -> dict[str, Any]:
+    node = reading.snapshot
+    events = tuple(event._replace(line=without_process_names(event.line)) for event in node.kernel.events)
+    node = node._replace(kernel=node.kernel._replace(events=events))
+    whole = saved.to_json(node)["snapshot"]
+    del whole["host"]["mounts"]
+    return {"time": clock(reading.time), "label": reading.label} | {name: whole[name] for name in _SECTIONS}
+
+
+def _document(rows: Sequence[Mapping[str, Any]]) -> str:
+    return json.dumps({"schema": SCHEMA, "rows": rows}, indent=1)
+
+
+def _summary(dossier: Dossier, events: Sequence[Event]) -> Iterator[str]:
+    yield f"Node {dossier.node}, by slurm-gpucheck {__version__}"
+    if dossier.readings:
+        newest = dossier.readings[0]
+        node = newest.snapshot
+        software = f"kernel {node.host.kernel}, driver {node.driver.version}"
+        yield f"Read {clock(newest.time)}: {node.host.product}, {software}"
+        for port in node.network.ports:
+            yield f"NIC {port.device}: firmware {port.firmware}, {port.state}"
+    for address, facts in sorted(_gpu_facts(dossier).items()):
+        yield ""
+        yield f"GPU {address}"
+        yield from (f"  {key}: {value}" for key, value in facts.items())
+    yield ""
+    yield "History"
+    for event in events:
+        check = f"[{event.check}]" if event.check else ""
+        serial = f"serial {event.serial}" if event.serial else ""
+        yield "  " + " ".join(
+            filter(None, [clock(event.time), event.kind.value, event.message, check, serial])
+        )
+
+
+def _gpu_facts(dossier: Dossier) -> dict[str, dict[str, object]]:
+    """By address. Each fact is the latest that could be read, so a dead card is still described."""
+    oldest_first = [reading.snapshot for reading in reversed(dossier.readings)]
+    cards = [*dossier.cards, *(card for node in oldest_first for card in node.cards)]
+    facts: dict[str, dict[str, object]] = {
+        card.address: {"name": card.model, "serial": card.serial, "uuid": card.uuid} for card in cards
+    }
+    for gpu in (gpu for node in oldest_first for gpu in node.gpus):
+        known = facts.setdefault(gpu.address, {})
+        if gpu.serial and gpu.serial != known.get("serial"):  # the card was swapped
+            known.clear()
+        values = {key: getattr(gpu, key) for key in _GPU_FACTS}
+        known |= {key: value for key, value in values.items() if value not in (None, {})}
+    return facts

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from slurm_gpucheck.config import Config
@@ -63,6 +64,32 @@ def test_the_sweeper_counts_nodes_by_cause(sweeper_text):
     assert samples(sweeper_text, "gpucheck_storm") == {("port-state",): 1}
     assert samples(sweeper_text, "gpucheck_sweeps_total")["pass",] == 1
     assert samples(sweeper_text, "gpucheck_time_to_resume_seconds_sum") == {(): 200}
+
+
+def test_no_free_text_becomes_a_label():
+    reasons = [
+        "gpucheck: held by root: see [INC-4711]",
+        "gpucheck: released by root [ticket-12]",
+        "gpucheck: testing [ticket-13]",
+        "gpucheck: whatever someone typed [here]",
+        "gpucheck: rma typed by hand [Ask/Bob]",
+        "gpucheck: held it keeps coming back [memory]",
+        "gpucheck: inspect too warm [a-check-that-only-nodes-have]",
+    ]
+    nodes = [Node(f"n{number}", DRAINED, reason) for number, reason in enumerate(reasons)]
+    metrics = Metrics()
+    metrics.observe([*nodes, Node("m", IDLE, comment="gpucheck: (mine) held x [Y]")], False, (), 0)
+    text = generate_latest(metrics.registry).decode()
+    assert set(samples(text, "gpucheck_drained_nodes")) == {
+        ("held", "held"),
+        ("released", "released"),
+        ("testing", "testing"),
+        ("other", "other"),
+        ("rma", "rma"),
+        ("memory", "held"),
+        ("a-check-that-only-nodes-have", "inspect"),
+    }
+    assert set(samples(text, "gpucheck_withheld_nodes")) == {("other", "other")}
 
 
 def test_node_hours_grow_only_while_nodes_are_out():

@@ -1,24 +1,16 @@
-"""`status`, `why`, `history`, `bundle` and `configcheck` on real Slurm, with simulated GPUs."""
+"""`status`, `why`, `history` and `bundle` on real Slurm, with simulated GPUs."""
 
-import json
 import tarfile
 
 import pytest
 
 from tests.review.hostile import HOSTILE, assert_plain
+from tests.review.printed import printed
 from tests.support.cluster import wait_until
 
 pytestmark = pytest.mark.slurm
 SUITE = '[gate]\nconfirm_interval_seconds = 0\n[sweeper]\nchecks = ["fast"]\n'
 GPU1, SERIAL1 = "0000:2a:00.0", "1650000000001"
-
-
-def printed(cluster, *arguments):
-    """What a person reads and what a program reads."""
-    text, data = cluster.gpucheck(*arguments), cluster.gpucheck(*arguments, "--json")
-    assert text.returncode == data.returncode < 3, text.stderr
-    assert_plain(text.stdout + text.stderr)
-    return text.stdout, json.loads(data.stdout)
 
 
 def test_status_works_from_slurm_alone_and_groups_by_cause(make_cluster):
@@ -95,31 +87,3 @@ def test_hostile_names_and_reasons_stay_text(make_cluster):
         assert "<img src=x" in printed(cluster, *command.split())[0], command
     assert printed(cluster, "why", "--job", job)[1]["nodes"] == ["n1"]
     assert [node["node"] for node in printed(cluster, "status")[1]["nodes"]] == ["n1", "n2", "n3"]
-
-
-def test_configcheck_names_the_one_node_of_eight_with_another_vbios(make_cluster):
-    cluster = make_cluster(nodes=8)
-    assert cluster.gpucheck("configcheck", "--save-golden=golden.toml").returncode == 0
-    cluster.machines["n6"].change(nvml={"1.vbios": "90.04.38.00.01"})
-    cluster.drain("n6", "drained nodes are read too")
-    text, found = printed(cluster, "configcheck")
-    assert [(n["node"], n["findings"][0]["check"]) for n in found["nodes"] if n["findings"]] == [
-        ("n6", "vbios")
-    ]
-    assert found["status"] == "warn" and "n[1-5,7-8] (7)" in text and "90.04.38.00.01" in text
-    golden = json.loads(cluster.gpucheck("configcheck", "-wn[5-6]", "--golden=golden.toml", "--json").stdout)
-    assert [node["status"] for node in golden["nodes"]] == ["pass", "fail"]
-    assert cluster.gpucheck("configcheck", "-wn[5-6]", "--no-diff").returncode == 0
-
-
-@pytest.mark.parametrize(("persistence", "compute_mode"), [("On", "default"), ("1", "0")])
-def test_configcheck_names_modes_and_takes_their_numbers_too(make_cluster, persistence, compute_mode):
-    cluster = make_cluster(nodes=2)
-    cluster.machines["n2"].change(nvml={"1.persistence": 0, "1.compute_mode": 3})
-    (cluster.folder / "golden.toml").write_text(f"{persistence = }\n{compute_mode = }\n")
-    good, odd = printed(cluster, "configcheck", "--golden=golden.toml")[1]["nodes"]
-    assert good["status"] == "pass" and good["facts"]["persistence"] == "on"
-    assert [finding["message"].lower() for finding in odd["findings"]] == [
-        "persistence is off, on, expected on",
-        "compute_mode is default, exclusive_process, expected default",
-    ]
