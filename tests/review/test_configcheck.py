@@ -44,7 +44,7 @@ def test_gpus_that_a_cgroup_hides_are_read_in_a_job(make_cluster):
     cluster.drain("n4", "no job can start here")
     hide_gpus_outside_jobs(cluster)
     found = json.loads(cluster.gpucheck("configcheck", "--json").stdout)["nodes"]
-    assert [node["status"] for node in found] == ["pass", "pass", "warn", "unknown"]
+    assert [node["status"] for node in found] == ["pass", "pass", "warn", "unknown"], found[0]["reason"]
     assert [finding["check"] for finding in found[2]["findings"]] == ["vbios"]
     assert "only a job can read its GPUs" in found[3]["reason"]
     assert "vbios" not in found[3]["facts"] and found[3]["facts"]["kernel"] == found[0]["facts"]["kernel"]
