@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 # A module of this package -> the names that it exports.
 _EXPORTS = {
+    "baseline": ["baseline_compare", "baseline_save"],
     "bundle": ["bundle"],
     "check": ["check", "replay", "replay_folder"],
     "checks": ["checks"],
@@ -21,12 +22,15 @@ _EXPORTS = {
     "history": ["history", "suspects"],
     "install": ["install"],
     "learn": ["learn"],
+    "parse": ["parse", "parse_text", "tool_names"],
     "report": ["report"],
     "status": ["status"],
     "why": ["why", "why_job"],
 }
 
 if TYPE_CHECKING:
+    from slurm_gpucheck.api.baseline import baseline_compare as baseline_compare
+    from slurm_gpucheck.api.baseline import baseline_save as baseline_save
     from slurm_gpucheck.api.bundle import bundle as bundle
     from slurm_gpucheck.api.check import check as check
     from slurm_gpucheck.api.check import replay as replay
@@ -40,6 +44,9 @@ if TYPE_CHECKING:
     from slurm_gpucheck.api.history import suspects as suspects
     from slurm_gpucheck.api.install import install as install
     from slurm_gpucheck.api.learn import learn as learn
+    from slurm_gpucheck.api.parse import parse as parse
+    from slurm_gpucheck.api.parse import parse_text as parse_text
+    from slurm_gpucheck.api.parse import tool_names as tool_names
     from slurm_gpucheck.api.report import report as report
     from slurm_gpucheck.api.status import status as status
     from slurm_gpucheck.api.why import why as why

@@ -1,29 +1,26 @@
 """`gpucheck parse`."""
 
-import importlib
-
 import click
 
+from slurm_gpucheck import api
 from slurm_gpucheck.cli.output import finish, json_option, print_findings, print_json, print_table
-from slurm_gpucheck.model.results import Report
-from slurm_gpucheck.system.files import MIB, read_text
-from slurm_gpucheck.system.locations import node_name
-
-# Each has a module in deep/tools whose `judge(text)` returns findings and measurements.
-TOOLS = ("nccl-tests", "dcgm", "neper", "iperf3", "perftest", "fio", "mdtest")
-MAX_SIZE = 64 * MIB
 
 
-@click.command()
-@click.argument("tool", type=click.Choice(TOOLS, case_sensitive=False))
+class _ListsTools(click.Command):
+    """Loads the adapters only when help is asked for."""
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        formatter.write_paragraph()
+        formatter.write_text(f"TOOL is one of: {', '.join(api.tool_names())}.")
+
+
+@click.command(cls=_ListsTools)
+@click.argument("tool")
 @click.argument("file")
 @json_option
 def parse(tool: str, file: str, as_json: bool) -> None:
     """Judge the saved output of an outside tool. FILE may be - for standard input."""
-    text = read_text("/dev/stdin" if file == "-" else file, MAX_SIZE, errors="replace")
-    adapter = importlib.import_module(f"slurm_gpucheck.tools.{tool.replace('-', '_')}")
-    findings, measurements = adapter.judge(text)
-    report = Report(node_name(), tuple(findings), tuple(measurements), deep=True)
+    report = api.parse(tool, "/dev/stdin" if file == "-" else file)
     if as_json:
         print_json(report.to_json())
     else:

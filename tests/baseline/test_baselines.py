@@ -1,5 +1,8 @@
+from pathlib import Path
+
 import pytest
 
+from slurm_gpucheck import api
 from slurm_gpucheck.baseline import file, site
 from slurm_gpucheck.baseline.compare import compare
 from slurm_gpucheck.baseline.model import Sample
@@ -7,6 +10,7 @@ from slurm_gpucheck.config import Config
 from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.model.results import Measurement
 
+RELEASED = Path(__file__).parents[1] / "released" / "aa7fd44"
 BOBBER = """systems:
   1: &one
     bandwidth: {read: 2e9, write: 0}
@@ -18,6 +22,8 @@ BOBBER = """systems:
     nccl: {max_bus_bw: 180}
 """
 OURS = "schema: 1\ntolerance_percent: 10\nprofiles: {h100: {1: {compute.bf16: {value: 600, unit: TFLOP/s}}}}"
+MERGE_BOMB = "t0: &t0 {1: {}}\n"
+MERGE_BOMB += "".join(f"t{n + 1}: &t{n + 1} {{<<: *t{n}, <<: *t{n}}}\n" for n in range(40)) + "systems: *t40"
 
 
 @pytest.fixture
@@ -55,8 +61,9 @@ def test_bobbers_file_is_compared_by_node_count(saved, text):
         (BOBBER.replace("  2:", "  1:"), "twice"),
         (OURS.replace("schema: 1", "schema: 2"), "upgrade"),
         ("#" * 2**21, "limit"),
+        (MERGE_BOMB, "limit of 200,000 keys"),
     ],
-    ids=range(9),
+    ids=range(10),
 )
 def test_a_malformed_baseline_names_its_flaw(saved, text, cause):
     with pytest.raises(GpucheckError, match=cause):
@@ -73,3 +80,33 @@ def test_a_node_is_judged_by_the_sites_baseline_for_its_profile(saved):
     assert all(part in finding(500).message for part in ("500", "600", "-16.7%"))
     saved("broken: [")
     assert finding(500).status == "unknown"
+
+
+def test_the_first_of_several_merged_tables_has_the_last_word(saved):
+    text = "a: &a {nccl: {max_bus_bw: 1}}\nb: &b {nccl: {max_bus_bw: 2}, iops: {read: 3}}\n"
+    baseline = file.load(saved(text + "systems: {1: {<<: [*a, *b]}}"))
+    assert sorted(figure.value for figure in baseline.figures.values()) == [1, 3]
+
+
+def test_a_released_baseline_opens_whole_and_is_written_back_unchanged(tmp_path):
+    file.save(file.load(str(RELEASED / "baseline.yaml")), str(tmp_path / "again.yaml"))
+    assert (tmp_path / "again.yaml").read_text() == (RELEASED / "baseline.yaml").read_text()
+
+
+def test_the_api_saves_and_compares(tmp_path):
+    path = tmp_path / "site.yaml"
+    result = api.baseline_save(RELEASED / "scan", path, tolerance=5)
+    assert result.figures_saved == len(result.baseline.figures) > 0
+    config = Config({"baseline": {"file": str(path)}})
+    verdict = api.baseline_compare(RELEASED / "scan", config=config)
+    assert (verdict.status, verdict.tolerance) == ("pass", 5)
+
+    doubled = {
+        place: figure._replace(value=2 * figure.value) for place, figure in result.baseline.figures.items()
+    }
+    file.save(result.baseline._replace(figures=doubled), str(path))
+    assert api.baseline_compare(RELEASED / "scan", path).status == "fail"
+    with pytest.raises(GpucheckError, match="name a baseline"):
+        api.baseline_compare(RELEASED / "scan", config=Config({}))
+    with pytest.raises(GpucheckError, match="from 0 to 99"):
+        api.baseline_save(RELEASED / "scan", path, tolerance=float("nan"))
