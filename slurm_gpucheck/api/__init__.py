@@ -21,6 +21,7 @@ _EXPORTS = {
     "doctor": ["doctor"],
     "history": ["history", "suspects"],
     "install": ["install"],
+    "job": ["job", "job_files", "job_page"],
     "learn": ["learn"],
     "parse": ["parse", "parse_text", "tool_names"],
     "report": ["report"],
@@ -43,6 +44,9 @@ if TYPE_CHECKING:
     from slurm_gpucheck.api.history import history as history
     from slurm_gpucheck.api.history import suspects as suspects
     from slurm_gpucheck.api.install import install as install
+    from slurm_gpucheck.api.job import job as job
+    from slurm_gpucheck.api.job import job_files as job_files
+    from slurm_gpucheck.api.job import job_page as job_page
     from slurm_gpucheck.api.learn import learn as learn
     from slurm_gpucheck.api.parse import parse as parse
     from slurm_gpucheck.api.parse import parse_text as parse_text

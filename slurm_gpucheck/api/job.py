@@ -13,19 +13,20 @@ from slurm_gpucheck.jobs.diagnosis import Cause, Confidence, Diagnosis, State
 from slurm_gpucheck.jobs.ended.diagnose import diagnose_ended, diagnose_files, output_paths
 from slurm_gpucheck.jobs.ended.gather import Owner
 from slurm_gpucheck.jobs.ended.record import judge_findings
-from slurm_gpucheck.model.errors import GpucheckError, SlurmError
+from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.review.job_story import JobStory, read_job_story
 from slurm_gpucheck.review.optional_history import OptionalHistory
 from slurm_gpucheck.slurm.interface import Slurm
 from slurm_gpucheck.slurm.model import JobDetails
 
 Paths = Sequence[str | os.PathLike[str]]
+_SECONDS = 4.0
 
 
 def job(
     job_id: str | int,
     *,
-    seconds: float = 4.0,
+    seconds: float = _SECONDS,
     ras: bool | None = None,
     more_files: Paths = (),
     config: Config | None = None,
@@ -35,19 +36,10 @@ def job(
     A running job's ranks are sampled for `seconds`; `ras` overrules the config on querying NCCL RAS.
     An ended job is judged by its output, its dumps, `more_files`, Slurm's record and the hooks' findings.
     """
-    asked = str(job_id)
-    if not re.fullmatch(r"\d+([_+]\d+)?", asked, re.ASCII):
-        raise GpucheckError(f"{asked!r:.40} is not a job id such as 4711 or 4711_3; for files, give --files")
     config = config or load_config()
     slurm = connect(config)
-    details = _details(slurm, asked)
-    if details and details.state == "running":
-        diagnosis = _of_running(details, config, slurm, seconds, ras)
-        if diagnosis:
-            return diagnosis
-    with OptionalHistory() as history:
-        story = read_job_story(asked, slurm, history, time.time())
-    return of_story(story, config, more_files)
+    story = read_story(job_id, slurm)
+    return diagnose(story, config, slurm, seconds, ras, more_files)
 
 
 def job_files(paths: Paths, *, config: Config | None = None) -> Diagnosis:
@@ -64,8 +56,27 @@ def job_page(diagnosis: Diagnosis) -> str:
     return page.render(diagnosis)
 
 
-def of_story(story: JobStory, config: Config, more_files: Paths = ()) -> Diagnosis:
-    """Of a job that is not running."""
+def read_story(job_id: str | int, slurm: Slurm) -> JobStory:
+    """Slurm's record of a job, and the hooks' findings on its nodes."""
+    if not re.fullmatch(r"\d+([_+]\d+)?", str(job_id), re.ASCII):
+        raise GpucheckError(f"{str(job_id)!r:.40} is not a job id such as 4711 or 4711_3")
+    with OptionalHistory() as history:
+        return read_job_story(str(job_id), slurm, history, time.time())
+
+
+def diagnose(
+    story: JobStory,
+    config: Config,
+    slurm: Slurm,
+    seconds: float = _SECONDS,
+    ras: bool | None = None,
+    more_files: Paths = (),
+) -> Diagnosis:
+    if story.job and story.job.state == "running":
+        live = _of_running(story.job, config, slurm, seconds, ras)
+        if live:
+            return live
+        story = read_story(story.id, slurm)
     if story.job:
         paths = [os.path.abspath(path) for path in more_files]
         diagnosis = diagnose_ended(story.job, story.events, config=config, more_paths=paths)
@@ -74,15 +85,8 @@ def of_story(story: JobStory, config: Config, more_files: Paths = ()) -> Diagnos
         diagnosis = judge_findings(story.events) or Diagnosis(
             State.UNKNOWN, Cause.UNKNOWN, Confidence.LOW, summary
         )
-    unread = (*diagnosis.unread, *(f"the hooks' findings: {problem}" for problem in story.not_known))
+    unread = (*diagnosis.unread, *story.not_known)
     return replace(diagnosis, job=story.id, unread=unread)
-
-
-def _details(slurm: Slurm, job_id: str) -> JobDetails | None:
-    try:
-        return slurm.job_details(job_id)
-    except SlurmError:
-        return None  # the history may still know the job, and its story tells of this error
 
 
 def _of_running(

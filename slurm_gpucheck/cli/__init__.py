@@ -27,6 +27,7 @@ COMMANDS = {
     "history": "history",
     "hold": "overrule",
     "install": "install",
+    "job": "job",
     "learn": "learn",
     "parse": "parse",
     "pause": "overrule",

@@ -23,7 +23,7 @@ def print_diagnosis(diagnosis: Diagnosis) -> None:
         *_section("Ranks", [_group_entry(group) for group in _odd_first(diagnosis)], 4, 2),
         *_section("Also seen", diagnosis.evidence, most_entries=2, most_lines=2),
         *_section("Not read", diagnosis.unread, most_entries=2, most_lines=2),
-        *_section("Do", diagnosis.advice, most_entries=3, most_lines=3),
+        *_section("Do", diagnosis.advice, most_entries=2, most_lines=3),
     ]
     if lines:
         click.echo("\n" + "\n".join(lines))

@@ -142,16 +142,24 @@ def _print_job(story: "JobStory") -> None:
         if job.nodes and job.start:
             text += f" It started on {job.nodes} at {clock(job.start)}."
         print_paragraph(text)
-    if story.faulty_nodes:
-        print_paragraph(f"A node's fault affected it: see {hostlist.fold(story.faulty_nodes)} below.")
-    elif story.status is Status.WARN:
+    if story.diagnosis:
+        from slurm_gpucheck.cli.job_output import print_diagnosis
+
+        click.echo()
+        print_diagnosis(story.diagnosis)
+        click.echo()
+    failed = {event.node for event in story.events if event.status == Status.FAIL}
+    if failed:
+        print_paragraph(f"A node failed a check while it ran: see {hostlist.fold(failed)} below.")
+    elif any(event.status == Status.WARN for event in story.events):
         print_paragraph("No node failed a check while it ran, but there were warnings.")
-    elif story.status is Status.UNKNOWN:
-        print_paragraph("It is not known whether a node's fault affected it.")
+    elif story.not_known or story.events:
+        print_paragraph("It is not known whether a node failed a check while it ran.")
     else:
         print_paragraph("Its nodes reported no fault and no warning while it ran.")
     for text in story.not_known:
-        print_paragraph(text, "Not known: ")
+        if not story.diagnosis or text not in story.diagnosis.unread:
+            print_paragraph(text, "Not known: ")
     for event in story.events:
         finding = finding_of(event)._replace(job=None)
         _print_finding(finding, f"on {event.node} at {clock(event.time)}", advice_for(finding, event.node))

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from slurm_gpucheck.history.model import Event, Kind
+from slurm_gpucheck.jobs.diagnosis import Cause, Diagnosis
 from slurm_gpucheck.model.errors import GpucheckError, SlurmError
 from slurm_gpucheck.model.reason import PREFIX, Reason
 from slurm_gpucheck.model.results import SCHEMA, Action, Finding, Status
@@ -22,30 +23,45 @@ class JobStory(NamedTuple):
     job: JobDetails | None  # None once Slurm has forgotten it
     events: Sequence[Event]  # findings, oldest first
     not_known: Sequence[str]
+    diagnosis: Diagnosis | None = None
 
     @property
     def faulty_nodes(self) -> list[str]:
         names = {event.node for event in self.events if event.status == Status.FAIL}
+        if self.diagnosis and self._is_diagnosed_as_hardware:
+            names.update(self.diagnosis.suspect_nodes)
         return sorted(names, key=hostlist.natural_order)
 
     @property
+    def _is_diagnosed_as_hardware(self) -> bool:
+        return self.diagnosis is not None and self.diagnosis.cause in (Cause.GPU, Cause.NETWORK, Cause.HOST)
+
+    @property
+    def was_hardware(self) -> bool:
+        return bool(self.faulty_nodes) or self._is_diagnosed_as_hardware
+
+    @property
     def status(self) -> Status:
-        if self.faulty_nodes:
+        if self.was_hardware:
             return Status.FAIL
         if any(event.status == Status.WARN for event in self.events):
             return Status.WARN
         return Status.UNKNOWN if self.not_known or self.events else Status.PASS
 
     def to_json(self) -> dict[str, Any]:
+        diagnosis = self.diagnosis.to_json() if self.diagnosis else None
         return {
             "schema": SCHEMA,
             "status": self.status.value,
             "job": self.id,
             "state": self.job.state if self.job else None,
-            "hardware": bool(self.faulty_nodes),
+            "hardware": self.was_hardware,
             "nodes": self.faulty_nodes,
             "events": [event.to_json() for event in self.events],
             "not_known": list(self.not_known),
+            "cause": diagnosis["cause"] if diagnosis else Cause.UNKNOWN.value,
+            "culprits": diagnosis["culprits"] if diagnosis else [],
+            "diagnosis": diagnosis,
         }
 
 

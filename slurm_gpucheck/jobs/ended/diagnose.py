@@ -46,6 +46,7 @@ def diagnose_ended(
         found = gather(folders, reader, owner)
         gathered.dumps = [dump for dump in found.dumps if (dump.last_call or job.start) >= job.start]
         gathered.unread += found.unread
+        gathered.unread_ranks |= found.unread_ranks
     return judge(gathered, signatures, job, findings)
 
 

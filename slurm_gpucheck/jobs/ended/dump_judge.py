@@ -60,8 +60,8 @@ def _of_the_last_run(dumps: Sequence[Dump]) -> tuple[dict[int, Dump], list[int]]
     return by_rank, sorted(set(stale) - by_rank.keys())
 
 
-def judge_dumps(dumps: Dumps, known_victims: Collection[int] = ()) -> Diagnosis | None:
-    """None if no rank waits. `known_victims` waited by the output, whether or not they left a dump."""
+def judge_dumps(dumps: Dumps, excused: Collection[int] = ()) -> Diagnosis | None:
+    """None if no rank waits. The lack of a dump says nothing against the `excused` ranks."""
     if not dumps.waiting:
         return None
     mismatch = _first_mismatch(dumps)
@@ -94,10 +94,10 @@ def judge_dumps(dumps: Dumps, known_victims: Collection[int] = ()) -> Diagnosis 
         return _diagnosis(dumps, Cause.APPLICATION, Confidence.HIGH, summary, idle, advice)
     gone = {
         rank: f"it wrote no dump, while its peers wait for it in {awaited[rank]}"
-        for rank in dumps.missing - set(known_victims)
+        for rank in dumps.missing - set(excused)
         if rank in awaited
     }
-    if gone and are_few(len(dumps.missing - set(known_victims)), len(dumps.all_ranks)):
+    if gone and are_few(len(dumps.missing - set(excused)), len(dumps.all_ranks)):
         summary = f"The job stopped at {ranks_in_words(gone)}, which left no dump."
         advice = "A killed or stopped rank writes no dump. But first look for one on its own node."
         return _diagnosis(dumps, Cause.UNKNOWN, Confidence.MEDIUM, summary, gone, advice)

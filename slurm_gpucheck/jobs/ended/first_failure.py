@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from slurm_gpucheck.jobs.diagnosis import Cause, Confidence, Culprit, Diagnosis, State
-from slurm_gpucheck.jobs.ended.log import Exit, Hit, Speaker
+from slurm_gpucheck.jobs.ended.log import Exit, Hit, Place, Speaker
 from slurm_gpucheck.jobs.ended.output import Output, is_after
 from slurm_gpucheck.jobs.wording import advice_to_test, culprits_in_words
 from slurm_gpucheck.model.errors import GpucheckError
@@ -31,7 +31,7 @@ def first_failure(output: Output) -> Failure | None:
     early = [hit for hit in faults if id(hit) not in late]
     if any(output.row(hit).weight > ECHO for hit in early):
         faults = early
-    first = min(faults, key=lambda hit: (-output.row(hit).weight, hit.place))
+    first = min(faults, key=lambda hit: _precedence(hit, output))
     alike = [
         h
         for h in faults
@@ -54,7 +54,9 @@ def first_failure(output: Output) -> Failure | None:
     if row.suspect_node:
         advice.append(advice_to_test(culprits))
     confidence = Confidence.HIGH
-    if row.weight == ECHO or (row.weight == ANY_ERROR and not first.in_traceback):
+    if row.cause == "unknown":
+        confidence = Confidence.LOW
+    elif row.weight == ECHO or (row.weight == ANY_ERROR and not first.in_traceback):
         confidence = Confidence.MEDIUM
     elif row.weight == AMBIGUOUS:
         confidence = Confidence.MEDIUM if len(alike) > 1 or not row.suspect_node else Confidence.LOW
@@ -63,6 +65,12 @@ def first_failure(output: Output) -> Failure | None:
         State.FAILED, Cause(row.cause), confidence, summary, culprits, tuple(advice), evidence
     )
     return Failure(diagnosis, row.weight)
+
+
+def _precedence(hit: Hit, output: Output) -> tuple[int, bool, Place]:
+    """The heaviest fault comes first, then one with a known cause, then the earliest."""
+    row = output.row(hit)
+    return -row.weight, row.cause == "unknown", hit.place
 
 
 def first_exit(output: Output) -> Exit | None:
@@ -84,11 +92,6 @@ def first_exit(output: Output) -> Exit | None:
 def _printed_faults(output: Output) -> list[Hit]:
     """Without those that a process printed after it had lost a peer, or had been told to stop."""
     stopped, timeouts = output.first_places("stopped"), output.first_places("timeout")
-    lost_a_peer = {
-        hit.speaker.rank: hit.place
-        for hit in reversed(output.with_role("victim", "timeout"))
-        if hit.signature != "aborted"  # which any error of a rank's own also prints
-    }
 
     def follows_from_another(hit: Hit) -> bool:
         row, rank = output.row(hit), hit.speaker.rank
@@ -98,9 +101,12 @@ def _printed_faults(output: Output) -> list[Hit]:
             return True
         if row.cause == "network":
             return False
+        if row.cause == "unknown":  # the line that says why may come after it
+            return rank in output.victims or (rank is None and bool(output.victim_speakers or timeouts))
         if rank is None:
             return is_after(hit.place, timeouts) or _wraps_a_lost_peer(hit, output)
-        return rank in lost_a_peer and is_after(hit.place, {lost_a_peer[rank].file: lost_a_peer[rank]})
+        lost_at = output.victims.get(rank)
+        return lost_at is not None and is_after(hit.place, {lost_at.file: lost_at})
 
     return [hit for hit in output.with_role("fault") if not follows_from_another(hit)]
 
@@ -171,12 +177,7 @@ def _rank_behind_unlabelled(alike: list[Hit], faults: list[Hit], output: Output)
     if speakers:
         return next(iter(speakers.values())) if len(speakers) == 1 else None
     ended = first_exit(output)
-    unlabelled_victims = [hit for hit in output.with_role("victim", "timeout") if hit.speaker.rank is None]
-    if (
-        not row.blames_speaker
-        or ended is None
-        or any(hit.signature != "aborted" for hit in unlabelled_victims)
-    ):
+    if not row.blames_speaker or ended is None or output.has_unlabelled_victims:
         return None
     if ended.speaker.rank is None or (nodes and ended.speaker.node not in nodes):
         return None

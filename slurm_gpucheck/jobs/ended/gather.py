@@ -47,11 +47,19 @@ class Gathered:
     dumps: list[Dump] = field(default_factory=list)
     samples: dict[str, bytes] = field(default_factory=dict)  # of a running job, by file name
     unread: list[str] = field(default_factory=list)
+    unread_ranks: set[int] = field(default_factory=set)  # with which an unread file's name ends
+
+    def note_unread(self, path: str, why: str) -> None:
+        self.unread.append(f"{path}: {why}")
+        if (rank := files.rank_of_dump(path)) is not None:
+            self.unread_ranks.add(rank)
 
 
 def gather(sources: Sequence[Source], reader: LogReader, owner: Owner | None = None) -> Gathered:
     """Root reads as `owner`. Anyone else reads as themselves."""
     gathered, deadline = Gathered(), time.monotonic() + _SECONDS
+    if not sources:
+        return gathered
     become = _become(owner)
     next_file = kept = 0
     for _ in range(_MOST_CHILDREN):
@@ -73,7 +81,7 @@ def gather(sources: Sequence[Source], reader: LogReader, owner: Owner | None = N
             "late": f"reading took more than {_SECONDS:.0f} s",
             "its process died": "reading it took more memory or time than a true file would",
         }
-        gathered.unread.append(f"{path or sources[0].path}: {why.get(child.outcome, child.outcome)}")
+        gathered.note_unread(path or sources[0].path, why.get(child.outcome, child.outcome))
         if path is None or child.outcome == "late":
             break
     gathered.unread.append("any further files: reading was given up")
@@ -93,7 +101,7 @@ def _keep(gathered: Gathered, kind: str, content: Any, path: str, number: int) -
         gathered.samples[os.path.basename(path)] = content
         return 1 + len(content) * _MOST_KEPT // _MOST_SAMPLE_BYTES
     else:
-        gathered.unread.append(f"{path}: {content}")
+        gathered.note_unread(path, content)
     return 1
 
 

@@ -27,7 +27,7 @@ _SHELL_SIGNALS = (4, 6, 7, 8, 9, 11, 15)  # a shell exits with 128 more than the
 PATTERNS = {
     "root_cause": r"Root Cause \(first observed failure\)",
     "summary_time": r" time +: (\d{4}-\d\d-\d\d_\d\d:\d\d:\d\d)",
-    "summary_host": r"  host +: ([\w.-]+) *$",
+    "summary_host": r" host {6}: ([\w.-]+)",
     "summary_rank": r" rank +: (\d{1,7}) \(local_rank: (\d{1,4})\)",
     "summary_exit": r" exitcode +: (-?\d{1,3}) \(pid: (\d{1,8})\)",
     "summary_traceback": r" traceback +: Traceback",

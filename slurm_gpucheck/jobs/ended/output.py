@@ -39,6 +39,8 @@ class Output:
             self._last_steps |= {each.place.file: each.place.steps for each in exits}
         self.exits = [each for each in exits if self._is_last(each.place)]
         self.hits = [hit for hit in hits if self._is_last(hit.place)]
+        stopped = self.first_places("stopped")  # from there on, ranks lose each other for no fault
+        self.hits = [h for h in self.hits if self.row(h).role != "victim" or not is_after(h.place, stopped)]
         earlier = [hit for hit in hits if not self._is_last(hit.place) and self.row(hit).role == "fault"]
         if fatal := self._fatal_after_all(earlier, ended_with_error):
             self.hits = sorted([fatal, *self.hits], key=lambda hit: hit.place)
@@ -63,6 +65,11 @@ class Output:
     @cached_property
     def victim_speakers(self) -> set[Speaker]:
         return {hit.speaker for hit in self.with_role("victim")}
+
+    @cached_property
+    def has_unlabelled_victims(self) -> bool:
+        """Then any rank may be a victim."""
+        return any(hit.speaker.rank is None for hit in self.with_role("victim", "timeout"))
 
     @cached_property
     def own_exits(self) -> list[Exit]:

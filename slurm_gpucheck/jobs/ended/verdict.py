@@ -31,7 +31,7 @@ def judge(
     )
     dumps = Dumps(gathered.dumps)
     failure = first_failure(output)
-    stall = _stall(output, dumps)
+    stall = _stall(output, dumps, gathered.unread_ranks)
     samples = diagnose_samples(gathered.samples) if gathered.samples else None
 
     if job and record.ended_well(job) and not output.own_exits:
@@ -48,7 +48,7 @@ def judge(
     unread = [*verdict.unread, *gathered.unread]
     if dumps.missing:
         unread.append(
-            f"the flight-recorder dump of {ranks_in_words(dumps.missing)}: none of this run was found"
+            f"the flight-recorder dump of {ranks_in_words(dumps.missing)}: none of this run could be read"
         )
     if verdict.state is State.HEALTHY and gathered.unread:
         summary = f"{verdict.summary} But some files could not be read."
@@ -65,9 +65,9 @@ def judge(
     )
 
 
-def _stall(output: Output, dumps: Dumps) -> Diagnosis | None:
+def _stall(output: Output, dumps: Dumps, unread_ranks: set[int]) -> Diagnosis | None:
     """Dumps know more than the lines of ranks that waited, unless they can name no rank."""
-    by_output, by_dumps = judge_waiting(output), judge_dumps(dumps, output.victims)
+    by_output, by_dumps = judge_waiting(output), judge_dumps(dumps, {*output.victims, *unread_ranks})
     if by_output is None or by_dumps is None:
         return by_output or by_dumps
     if by_output.culprits and not by_dumps.culprits and dumps.missing:

@@ -22,7 +22,7 @@ def judge_waiting(output: Output) -> Diagnosis | None:
         )
         return named or _nobody(timeouts, "timed out in a collective", RECORDER_ADVICE)
     ended = first_exit(output)
-    if ended and _is_no_victim(ended.speaker, lost):
+    if ended and _is_no_victim(ended.speaker, output):
         culprit = Culprit(ended.speaker.rank, ended.speaker.node, ended.speaker.device, ended.text)
         summary = f"The first to end was {culprits_in_words([culprit])}. The output does not say why."
         advice = "Read that process's last lines. PyTorch's @record around main() keeps a rank's error."
@@ -38,11 +38,10 @@ def judge_waiting(output: Output) -> Diagnosis | None:
     return None
 
 
-def _is_no_victim(speaker: Speaker, lost: list[Hit]) -> bool:
-    """A victim's line with no rank on it may be this process's."""
+def _is_no_victim(speaker: Speaker, output: Output) -> bool:
     if speaker.rank is None:
-        return speaker.node is not None and not lost
-    return all(hit.speaker.rank is not None or hit.signature == "aborted" for hit in lost)
+        return speaker.node is not None and not output.with_role("victim")
+    return not output.has_unlabelled_victims
 
 
 def _nobody(hits: list[Hit], what: str, advice: str) -> Diagnosis:
