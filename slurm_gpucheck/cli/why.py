@@ -123,7 +123,11 @@ def _print_timeline(story: "NodeStory") -> None:
     rows = []
     for event in _steps(story.events)[-_SHOWN_EVENTS:]:
         repeats = any(message in event.message for message in described)
-        text = "" if repeats else message_of(event)
+        if repeats and event.kind is Kind.FINDING and not event.job:
+            continue
+        text = message_of(event)
+        if repeats:
+            text = f"in job {event.job}" if event.job else ""
         rows.append((clock(event.time), label_of(event), event.check, event.actor, text))
     if rows:
         click.echo("\nTimeline")
