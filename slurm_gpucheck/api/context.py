@@ -12,12 +12,21 @@ if TYPE_CHECKING:
     from slurm_gpucheck.slurm.commands import CommandSlurm
 
 
+_default_path: str | None = None
+
+
+def use_config_file(path: str | os.PathLike[str]) -> None:
+    """Makes `path` the default of `load_config` in this process. Nodes go on reading their own config."""
+    global _default_path
+    _default_path = os.fspath(path)
+
+
 def load_config(path: str | os.PathLike[str] | None = None) -> Config:
     """Reads the config at `path`, or else the one that the commands use.
 
     All of it is validated, including the parts that a hook reads only when it needs them.
     """
-    config = config_file.load(os.fspath(path) if path else None)
+    config = config_file.load(os.fspath(path) if path else _default_path)
     if config.checks or config.xid or config.sxid or config.commands:
         from slurm_gpucheck.checks.runner import Runner
 
