@@ -1,11 +1,19 @@
 """`gpucheck doctor`."""
 
 import signal
+import textwrap
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import click
 
 from slurm_gpucheck import api
-from slurm_gpucheck.cli.output import finish, json_option, print_json, print_line, print_table
+from slurm_gpucheck.cli.output import console, finish, json_option, print_json, print_line
+
+if TYPE_CHECKING:
+    from slurm_gpucheck.setup.diagnosis import Diagnosis
+
+_STATUS_WIDTH = len("STATUS  ")
 
 
 @click.command()
@@ -23,11 +31,22 @@ def doctor(no_job: bool, as_json: bool) -> None:
     if as_json:
         print_json(result.to_json())
     else:
-        rows: list[tuple[object, ...]] = []
-        for diagnosis in result.diagnoses:
-            rows.append((diagnosis.status, diagnosis.check, diagnosis.message))
-            if diagnosis.fix:
-                rows.append(("", "", f"fix: {diagnosis.fix}"))
-        print_table(("STATUS", "CHECK", "FINDING"), rows)
+        _print_diagnoses(result.diagnoses)
         print_line(f"{result.node}:", result.status)
     finish(result.status)
+
+
+def _print_diagnoses(diagnoses: "Sequence[Diagnosis]") -> None:
+    """A table would break a long fix inside a word, and it could then not be copied."""
+    check_width = max(len(diagnosis.check) for diagnosis in diagnoses) + 1
+    indent = " " * (_STATUS_WIDTH + check_width)
+    room = max(20, console().width - len(indent) - 1)
+    print_line("STATUS ", "CHECK".ljust(check_width), "FINDING")
+    for diagnosis in diagnoses:
+        first, *rest = textwrap.wrap(diagnosis.message, room, break_long_words=False, break_on_hyphens=False)
+        padding = " " * (_STATUS_WIDTH - len(diagnosis.status.value) - 1)
+        print_line(diagnosis.status, padding + diagnosis.check.ljust(check_width), first)
+        for line in rest:
+            print_line(indent, line)
+        if diagnosis.fix:
+            print_line(indent, f"fix: {diagnosis.fix}")

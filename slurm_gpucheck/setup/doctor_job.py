@@ -75,7 +75,9 @@ class _Trial:
         try:
             return self._try_nodes(sizes.fewest)
         except JobBlocked as blocked:
-            message = f"no node of {self.hosts} can return: {blocked.limit.cause} stops the test job"
+            message = (
+                f"no node of {self.hosts} can return, as a limit stops the test job: {blocked.limit.cause}"
+            )
             return [fault(CHECK, message, blocked.limit.cure)]
         except SlurmError as error:
             fix = "see slurmctld's log, [slurm] job_options and [sweeper] start_seconds"
@@ -144,7 +146,10 @@ class _Trial:
             message = f"{started}, but {limit.cause} leaves a test only {job.request.minutes} min"
             return warning(CHECK, message, limit.cure)
         if job.limits_met:
-            return good(CHECK, f"{started}, after it was changed to fit {job.limits_met[-1].cause}")
+            return good(
+                CHECK,
+                f"{started} in partition {job.request.partitions[0]}, changed to fit {job.limits_met[-1].cause}",
+            )
         return good(CHECK, started)
 
     def _size_warnings(self, count: int, fewest: int, limit: Limit | None) -> Iterator[Diagnosis]:

@@ -33,13 +33,17 @@ class JobStart:
         least_minutes: int = 1,
         submit: Callable[[JobRequest], str] | None = None,
     ) -> None:
+        if not request.partitions:
+            raise SlurmError("no partition that is up has all nodes of the job")
         self.slurm, self.least_minutes = slurm, least_minutes
         self.request = request  # the form that is being tried
         self.job_id = ""
         self.waits_for = ""  # Slurm's reason at the last look
         self.limits_met: list[Limit] = []
         self._submit = submit or slurm.submit
-        self._untried = deque([request])
+        # With several partitions, one that forbids the job can keep it pending under a misleading reason.
+        # They are worth that risk only to a job that must queue for its nodes.
+        self._untried = deque(_in_each_partition(request) if request.reservation else [request])
 
     def submit(self) -> None:
         """Submits the next form of the job that Slurm accepts."""
@@ -82,7 +86,7 @@ class JobStart:
         request = self.request
         if len(request.partitions) > 1:
             self.limits_met.append(limit)
-            self._untried.extend(request._replace(partitions=(name,)) for name in request.partitions)
+            self._untried.extend(_in_each_partition(request))
             return
         partition = self._partition(request.partitions[0])
         limit = limits.within_partition(limit, request, partition)
@@ -117,6 +121,10 @@ class JobStart:
             cpus = self.request.cpus_per_node or size.cpus
             return min(size.memory_mib, partition.max_mib_per_cpu * cpus)
         return min(size.memory_mib, partition.max_mib_per_node or size.memory_mib // 2)
+
+
+def _in_each_partition(request: JobRequest) -> list[JobRequest]:
+    return [request._replace(partitions=(name,)) for name in request.partitions]
 
 
 def _less_time(request: JobRequest, partition: Partition) -> int:

@@ -17,7 +17,7 @@ OWN_QOS = (
     "run `sacctmgr add qos gpucheck` and `sacctmgr modify user root set qos+=gpucheck`, "
     'and set [slurm] job_options = ["--qos=gpucheck"]'
 )
-_ROOTS_ASSOCIATION = "lift that limit for root: `sacctmgr show assoc user=root` lists its limits"
+_ROOTS_ASSOCIATION = "clear that limit for root with sacctmgr (`sacctmgr show assoc user=root` lists it)"
 _ACCOUNT = 'name an account and a QOS that root may use: [slurm] job_options = ["--account=...", "--qos=..."]'
 _JOB_OPTIONS = "give the options that this site requires in [slurm] job_options"
 
@@ -41,7 +41,7 @@ class JobBlocked(SlurmError):
     """No form of the job gets past the site's limits."""
 
     def __init__(self, limit: Limit, fewer_nodes_may_help: bool = False) -> None:
-        super().__init__(f"a limit of this site stops the job ({limit.cause}): {limit.cure}")
+        super().__init__(f"a limit of this site stops the job: {limit.cause}. To lift it, {limit.cure}")
         self.limit = limit
         self.fewer_nodes_may_help = fewer_nodes_may_help
 
@@ -74,7 +74,8 @@ def from_pending_reason(reason: str) -> Limit | None:
 def from_refusal(message: str) -> Limit:
     """Any refusal is a limit, since a site's submit filter can give any words."""
     preamble = r"sbatch failed: |no allocation: |(sbatch|salloc): (error: )?|(Batch job|Job) sub\S+ failed: "
-    return _limit(re.sub(preamble, "", message))
+    words = re.sub(preamble, "", message)
+    return _limit(words.replace("Invalid user id", "DisableRootJobs (Invalid user id)"))
 
 
 def within_partition(limit: Limit, request: JobRequest, partition: Partition) -> Limit:

@@ -35,7 +35,7 @@ LIMITS = [
     SiteLimit("MaxNodes", "warn", "only one node", "MaxNodes=1"),
     SiteLimit("MinNodes", "warn", "needs 2 nodes", "MinNodes=2"),
     SiteLimit("DisableRootJobs", "fail", "Invalid user id", "DisableRootJobs=YES"),
-    SiteLimit("EnforcePartLimits", "pass", "changed to fit", conf=SHORT_PARTITION),
+    SiteLimit("EnforcePartLimits", "pass", "started", conf=SHORT_PARTITION),
     SiteLimit("MaxTime", "warn", "only 10 min", "MaxTime=10", conf="EnforcePartLimits=ALL"),
     SiteLimit(
         "AllowAccounts", "fail", "PartitionConfig|ccount", "AllowAccounts=users", sacctmgr=("show qos",)
