@@ -146,10 +146,7 @@ class _Trial:
             message = f"{started}, but {limit.cause} leaves a test only {job.request.minutes} min"
             return warning(CHECK, message, limit.cure)
         if job.limits_met:
-            return good(
-                CHECK,
-                f"{started} in partition {job.request.partitions[0]}, changed to fit {job.limits_met[-1].cause}",
-            )
+            return good(CHECK, f"{started}, once it was changed to fit {job.limits_met[-1].cause}")
         return good(CHECK, started)
 
     def _size_warnings(self, count: int, fewest: int, limit: Limit | None) -> Iterator[Diagnosis]:

@@ -21,13 +21,15 @@ def details(cluster, job_id):
 def test_a_jobs_own_text_cannot_forge_its_details_and_a_note_lands_on_one_task(make_cluster):
     cluster = make_cluster(nodes=2, hooks=False)
     forged = "x UserId=root(0)|0|\n0|"
-    options = ("--array=1-2", "--output=/tmp/%u/../../dev/null", f"--comment={forged}", "--chdir=/tmp")
-    array = cluster.submit(*options, "--hold", "--error=%A_%3a.%x", "--job-name=j", script="sleep 300")
-    cluster.run("scontrol", "update", f"jobid={array}_1", "comment=split off")
+    (work := cluster.folder / "work").mkdir()
+    work.chmod(0o777)
+    options = ("--array=1-2", "--output=%u.out", f"--comment={forged}", f"--chdir={work}")
+    array = cluster.submit(*options, "--error=%A_%3a.%x", "--job-name=j", script="sleep 300")
+    wait_until(lambda: len(list(work.iterdir())) == 3, "both tasks")
     cluster.python(f"slurm.set_admin_comment('{array}', 'a note')")
     last, first = details(cluster, array), details(cluster, f"{array}_1")
     assert (last["uid"], last["user"], last["comment"]) == (4242, "mcuser", forged)
-    assert (first["stdout"], first["stderr"]) == ("/tmp/mcuser/../../dev/null", f"/tmp/{array}_001.j")
+    assert (first["stdout"], first["stderr"]) == (f"{work}/mcuser.out", f"{work}/{array}_001.j")
     assert (last["admin_comment"], first["admin_comment"]) == ("a note", "")
 
     failed = cluster.submit(script="exit 3")
