@@ -26,6 +26,7 @@ _EXPORTS = {
     "parse": ["parse", "parse_text", "tool_names"],
     "report": ["report"],
     "status": ["status"],
+    "validate": ["validate"],
     "why": ["why", "why_job"],
 }
 
@@ -53,6 +54,7 @@ if TYPE_CHECKING:
     from slurm_gpucheck.api.parse import tool_names as tool_names
     from slurm_gpucheck.api.report import report as report
     from slurm_gpucheck.api.status import status as status
+    from slurm_gpucheck.api.validate import validate as validate
     from slurm_gpucheck.api.why import why as why
     from slurm_gpucheck.api.why import why_job as why_job
 

@@ -37,10 +37,27 @@ COMMANDS = {
     "silence": "overrule",
     "status": "status",
     "sweep": "sweep",
+    "validate": "validate",
     "why": "why",
     # Hidden: what the controlling side starts on nodes through Slurm.
     "node-task": "node_task",
 }
+
+
+def _use_config(ctx: click.Context, param: click.Parameter, path: str | None) -> None:
+    if path:
+        from slurm_gpucheck.api.context import use_config_file
+
+        use_config_file(path)
+
+
+_CONFIG_OPTION = click.Option(
+    ["--config"],
+    metavar="FILE",
+    callback=_use_config,
+    expose_value=False,
+    help="Read this config on this host. Other nodes keep their own.",
+)
 
 
 class LazyGroup(click.Group):
@@ -51,10 +68,15 @@ class LazyGroup(click.Group):
         if cmd_name not in COMMANDS:
             return None
         module = importlib.import_module(f"{__name__}.{COMMANDS[cmd_name]}")
-        return cast(click.Command, getattr(module, cmd_name.replace("-", "_")))
+        command = cast(click.Command, getattr(module, cmd_name.replace("-", "_")))
+        subcommands = command.commands.values() if isinstance(command, click.Group) else ()
+        for each in (command, *subcommands):
+            if _CONFIG_OPTION not in each.params:
+                each.params.append(_CONFIG_OPTION)
+        return command
 
 
-@click.group(cls=LazyGroup, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(cls=LazyGroup, params=[_CONFIG_OPTION], context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(__version__, prog_name="gpucheck")
 def gpucheck() -> None:
     """A health gate for Slurm GPU clusters.
