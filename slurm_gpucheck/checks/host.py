@@ -1,15 +1,12 @@
 """The host around the GPUs."""
 
-import re
 from collections.abc import Iterator
 
-from slurm_gpucheck.checks import Action, Finding, Profile, Snapshot, check, fail, setting
+from slurm_gpucheck.checks import Action, Finding, Profile, Snapshot, check, fail, setting, warn
 from slurm_gpucheck.checks.kernel_log import events, judged, subject_at
-from slurm_gpucheck.checks.rates import rising
-from slurm_gpucheck.model.snapshot import Host
+from slurm_gpucheck.checks.rates import HOUR, rising
 
-_HOUR, _EVER = 3600, float("inf")
-_FIRST_DMABUF_KERNEL = (5, 12)
+_EVER = float("inf")
 
 
 @check("aer")
@@ -25,8 +22,8 @@ def aer(
         if fatal := node.increase(device.address, "aer_fatal", _EVER):
             yield fail(subject, f"fatal PCIe errors: {fatal:.0f}, expected 0", Action.REBOOT)
         for severity, warn_at in (("nonfatal", 1), ("correctable", warn_correctable)):
-            count = node.increase(device.address, f"aer_{severity}", _HOUR)
-            yield from rising(subject, f"{severity} PCIe errors", count, _HOUR, warn_at)
+            count = node.increase(device.address, f"aer_{severity}", HOUR)
+            yield from rising(subject, f"{severity} PCIe errors", count, HOUR, warn_at)
     ours = {device.address for device in node.pci}
     for event in events(node, "aer"):
         matters = event.variant == "fatal" and event.address in ours
@@ -41,23 +38,12 @@ def acs(node: Snapshot, profile: Profile) -> Iterator[Finding]:
         yield fail(None, f"ACS redirects on {len(on)} PCIe bridges: {', '.join(on[:4])}", Action.CONFIG)
 
 
-def gpudirect_ways(host: Host) -> set[str]:
-    kernel = tuple(int(number) for number in re.findall(r"\d+", host.kernel)[:2])
-    ways = {
-        "peermem": any("peer" in module for module in host.modules),
-        "dmabuf": bool(host.open_driver) and kernel >= _FIRST_DMABUF_KERNEL,
-    }
-    return {way for way, works in ways.items() if works}
-
-
-@check("gpudirect", settles=True)
-def gpudirect(node: Snapshot, profile: Profile) -> Iterator[Finding]:
-    """GPUDirect RDMA has the peermem module, or DMA-BUF: the open driver on Linux 5.12 or later."""
-    wanted = {"any": set(), "either": {"peermem", "dmabuf"}}.get(profile.gpudirect, {profile.gpudirect})
-    if wanted and node.gpus and not wanted & gpudirect_ways(node.host):
-        lacks = {"peermem": "nvidia_peermem is not loaded", "dmabuf": "DMA-BUF is not available"}
-        text = " and ".join(lacks[way] for way in sorted(wanted, reverse=True))
-        yield fail(None, f"no GPUDirect RDMA: {text}", Action.CONFIG)
+@check("modules", settles=True)
+def modules(node: Snapshot, profile: Profile) -> Iterator[Finding]:
+    """Kernel modules that a job in a container cannot load for itself, such as nvidia_uvm, are loaded."""
+    for module in dict.fromkeys((*profile.modules, *node.last_healthy.modules)):
+        if module not in node.host.modules:
+            yield warn(module, "is not loaded, and a job in a container cannot load it", Action.CONFIG)
 
 
 @check("edac")
@@ -71,8 +57,8 @@ def edac(
     for controller in dict.fromkeys(key.partition("/")[0] for key in node.host.edac):
         if count := node.increase(controller, "ue_count", _EVER):
             yield fail(controller, f"uncorrectable host memory errors: {count:.0f}", Action.INSPECT)
-        corrected = node.increase(controller, "ce_count", _HOUR)
-        yield from rising(controller, "corrected host memory errors", corrected, _HOUR, warn_corrected)
+        corrected = node.increase(controller, "ce_count", HOUR)
+        yield from rising(controller, "corrected host memory errors", corrected, HOUR, warn_corrected)
 
 
 @check("mounts", settles=True)

@@ -1,38 +1,28 @@
-"""The network ports that the profile expects. With no profile, none is judged."""
+"""The network ports that the profile expects, or with no profile, that the node had when last healthy."""
 
 from collections.abc import Iterator
 
 from slurm_gpucheck.checks import Action, Finding, Profile, Snapshot, check, fail, setting, unknown, warn
-from slurm_gpucheck.checks.rates import rising
+from slurm_gpucheck.checks.kernel_log import events, judged, subject_at
+from slurm_gpucheck.checks.rates import HOUR, rising
 from slurm_gpucheck.config.profiles import Ports
 from slurm_gpucheck.model.snapshot import Port
-from slurm_gpucheck.probes.ports import is_named
+from slurm_gpucheck.probes.port_groups import Members, match_groups
 
-_HOUR = 3600
 _LINK_DOWNED_MAX = 255
 _STATE_HINTS = {"INIT": "; is the subnet manager up?"}
-
-
-def is_active(port: Port) -> bool:
-    return port.state in ("ACTIVE", "ACTIVE_DEFER") and port.physical_state in ("LinkUp", None)
-
-
-def members(node: Snapshot, group: Ports) -> list[Port]:
-    """With a count, only the best ports that match: the others are spares or have other uses."""
-    named = [p for p in node.network.ports if any(is_named(p.device, p.number, n) for n in group.names)]
-    if not group.count:
-        return named
-    like = [port for port in named if group.link_layer in ("any", port.link_layer)]
-    return sorted(like, key=lambda port: (not is_active(port), -(port.rate or 0)))[: group.count]
+_LARGEST_ROCE_MTU = 4200  # RoCE's packets grow no further on an interface that takes more
 
 
 def expected(node: Snapshot, profile: Profile) -> list[tuple[Port, Ports]]:
-    return [(port, group) for group in profile.port_groups.values() for port in members(node, group)]
+    return [
+        (port, found.group) for found in match_groups(profile, node.network.ports) for port in found.ports
+    ]
 
 
 def active(node: Snapshot, profile: Profile) -> list[tuple[Port, Ports]]:
     """A port that is down has one fault, not also a low rate and no address."""
-    return [(port, group) for port, group in expected(node, profile) if is_active(port)]
+    return [(port, group) for port, group in expected(node, profile) if port.is_active]
 
 
 @check("port-state", settles=True, flickers=True)
@@ -40,21 +30,33 @@ def port_state(node: Snapshot, profile: Profile) -> Iterator[Finding]:
     """Each expected port is there, and active."""
     if node.network.problem:
         yield unknown(None, node.network.problem)
-    for name, group in () if node.network.problem else profile.port_groups.items():
-        found = members(node, group)
-        if len(found) < group.count:
-            yield fail(None, f"{len(found)} of {group.count} {name} ports are present", Action.REBOOT)
-        for pattern in () if group.count else group.names:
-            if not any(is_named(port.device, port.number, pattern) for port in found):
-                yield fail(pattern, "is missing", Action.REBOOT)
+    else:
+        for members in match_groups(profile, node.network.ports):
+            yield from _absences(members)
     for port, group in expected(node, profile):
         if port.state is None:
             yield unknown(port, "does not tell its state")
-        elif not is_active(port):
+        elif not port.is_active:
             text = f"is {port.state} ({port.physical_state}), expected ACTIVE"
             yield fail(port, text + _STATE_HINTS.get(port.state, ""), Action.RECHECK)
         elif port.link_layer and group.link_layer not in ("any", port.link_layer):
             yield fail(port, f"is {port.link_layer}, expected {group.link_layer}", Action.CONFIG)
+
+
+def _absences(members: Members) -> Iterator[Finding]:
+    """Cards do not all vanish at once: then their driver is missing, or the profile is the wrong one."""
+    name, group, ports, missing = members
+    wanted = group.count or len(group.names)
+    if not ports and wanted > 1:
+        yield fail(None, f"0 of {wanted} {name} ports are present", Action.CONFIG)
+    elif len(ports) < group.count:
+        yield fail(None, f"{len(ports)} of {wanted} {name} ports are present", Action.REBOOT)
+    else:
+        for port_name in missing:
+            place = group.addresses.get(port_name, port_name)
+            yield fail(
+                port_name, "is missing" if place == port_name else f"is missing ({place})", Action.REBOOT
+            )
 
 
 @check("port-rate", settles=True, flickers=True)
@@ -73,6 +75,46 @@ def port_width(node: Snapshot, profile: Profile) -> Iterator[Finding]:
             yield fail(port, f"PCIe x{port.pcie_width}, expected x{group.pcie_width}", Action.INSPECT)
 
 
+@check("port-pcie-speed", flickers=True)
+def port_pcie_speed(node: Snapshot, profile: Profile) -> Iterator[Finding]:
+    """Each NIC's PCIe link has its full speed. Unlike a GPU, a NIC keeps it when idle."""
+    for _, group, ports, _ in match_groups(profile, node.network.ports):
+        best = max((port.pcie_generation or 0 for port in ports), default=0)
+        for port in ports:
+            own = port.pcie_generation
+            if own and own < group.pcie_generation:
+                yield fail(port, f"PCIe Gen{own}, expected Gen{group.pcie_generation}", Action.INSPECT)
+            elif own and own < best and not group.pcie_generation:
+                yield warn(port, f"PCIe Gen{own}, its peers have Gen{best}", Action.INSPECT)
+
+
+@check("port-mtu", settles=True, flickers=True)
+def port_mtu(node: Snapshot, profile: Profile) -> Iterator[Finding]:
+    """No RoCE port has a smaller MTU than its peers. That fails if it once had more, and else warns."""
+    before = {port.location: port.mtu for port in node.last_healthy.ports}
+    for members in match_groups(profile, node.network.ports):
+        rails = [port for port in members.ports if port.is_active and port.routable_gid]
+        largest = max((port.mtu or 0 for port in rails), default=0)
+        for port in rails:
+            if port.mtu and port.mtu < min(largest, _LARGEST_ROCE_MTU):
+                verdict = fail if port.mtu < before.get(port.location, 0) else warn
+                yield verdict(
+                    port, f"has MTU {port.mtu} on {port.netdev}, its peers {largest}", Action.CONFIG
+                )
+
+
+@check("nic-firmware")
+def nic_firmware(node: Snapshot, profile: Profile) -> Iterator[Finding]:
+    """No mlx5 firmware has stopped; its port may still read as active. Unexpected NICs only warn."""
+    cards = {port.address.partition(".")[0] for port, _ in expected(node, profile) if port.address}
+    for event in events(node, "nic-firmware"):
+        matters = not event.variant and (not cards or event.address.partition(".")[0] in cards)
+        text = f"NIC {event.variant or 'firmware fault'}"
+        if subject_at(node, event.address) != event.address:
+            text += f" ({event.address})"
+        yield from judged(node, event, text, "reboot" if matters else "warn")
+
+
 @check("port-flaps")
 def port_flaps(
     node: Snapshot,
@@ -82,7 +124,7 @@ def port_flaps(
     fail_count: int = setting(3, "Azure's health agent's limit. Fewer warn."),
 ) -> Iterator[Finding]:
     """Links do not go down and up between checks."""
-    window = hours * _HOUR
+    window = hours * HOUR
     ports = [port for port, _ in expected(node, profile)]
     for name in [*(port.name for port in ports), *profile.interfaces]:
         downs = node.increase(name, "link_downed", window)
@@ -115,9 +157,7 @@ def port_errors(
     }
     for port, _ in expected(node, profile):
         for counter, (warn_at, fail_at) in limits.items():
-            yield from rising(
-                port, counter, node.increase(port.name, counter, _HOUR), _HOUR, warn_at, fail_at
-            )
+            yield from rising(port, counter, node.increase(port.name, counter, HOUR), HOUR, warn_at, fail_at)
 
 
 @check("efa")
@@ -126,16 +166,18 @@ def efa(
 ) -> Iterator[Finding]:
     """An EFA port always reads as active, so its counters speak. They may blame the far end, so they warn."""
     for port, _ in expected(node, profile):
-        for counter in port.counters if port.link_layer == "efa" else ():
-            yield from rising(port, counter, node.increase(port.name, counter, _HOUR), _HOUR, warn_count)
+        if port.link_layer == "efa":
+            for counter in port.counters:
+                yield from rising(port, counter, node.increase(port.name, counter, HOUR), HOUR, warn_count)
 
 
 @check("roce-gid", settles=True, flickers=True)
 def roce_gid(node: Snapshot, profile: Profile) -> Iterator[Finding]:
     """Each Ethernet port has a RoCE v2 GID that is not link-local."""
-    for port, _ in active(node, profile):
-        if port.routable_gid is False:
-            yield fail(port, f"has no routable RoCE v2 GID: give {port.netdev} its address", Action.CONFIG)
+    for port, group in active(node, profile):
+        if group.roce and port.routable_gid is False:
+            interface = port.netdev or "its interface"
+            yield fail(port, f"has no routable RoCE v2 GID: give {interface} its address", Action.CONFIG)
 
 
 @check("interface", settles=True, flickers=True)

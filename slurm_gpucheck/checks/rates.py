@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from slurm_gpucheck.checks.registry import Subject, fail, warn
 from slurm_gpucheck.model.results import Action, Finding
 
+TEN_MINUTES, HOUR = 600, 3600
+
 
 def rising(
     subject: Subject,
@@ -18,7 +20,7 @@ def rising(
     """A limit of 0 is never reached."""
     if count < 1:
         return
-    window = f"{seconds / 3600:g} h" if seconds >= 3600 else f"{seconds / 60:g} min"
+    window = f"{seconds / HOUR:g} h" if seconds >= HOUR else f"{seconds / 60:g} min"
     text = f"{what}: {count:,.0f} in {window}"
     if 0 < fail_at <= count:
         yield fail(subject, f"{text}, limit {fail_at:,.0f}", action)

@@ -6,14 +6,17 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 from typing import NamedTuple, TypeVar
 
+from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.schema import Setting
 from slurm_gpucheck.model.results import Action, Finding, Status
 from slurm_gpucheck.model.snapshot import Gpu, Port
 from slurm_gpucheck.system import sysfs
 
 ENTRY_POINT_GROUP = "slurm_gpucheck.checks"
+_PACKAGE_FOLDER = os.path.dirname(os.path.dirname(__file__))
 Function = Callable[..., Iterable[Finding]]
 F = TypeVar("F", bound=Function)
+Options = Callable[[Config], dict[str, object]]
 Subject = Gpu | Port | str | None
 
 
@@ -21,13 +24,11 @@ class Check(NamedTuple):
     name: str
     function: Function
     own_gpu: bool = False
+    about_gpus: bool = False
     settles: bool = False
     flickers: bool = False
     sustained: bool = False
-
-    @property
-    def about_gpus(self) -> bool:
-        return self.own_gpu or ".gpu_" in self.function.__module__
+    options: Options | None = None
 
     @property
     def summary(self) -> str:
@@ -40,7 +41,7 @@ class Check(NamedTuple):
 
     @property
     def built_in(self) -> bool:
-        return self.function.__module__.startswith(f"{__package__}.")
+        return self.function.__module__.startswith("slurm_gpucheck.")
 
 
 _CHECKS: dict[str, Check] = {}
@@ -51,22 +52,28 @@ def check(
     name: str,
     *,
     own_gpu: bool = False,
+    about_gpus: bool = False,
     settles: bool = False,
     flickers: bool = False,
     sustained: bool = False,
+    options: Options | None = None,
 ) -> Callable[[F], F]:
     """Registers a check. Its keyword arguments, declared with `setting`, are keys of `[checks.NAME]`.
 
     own_gpu: a failure proves that this node's own GPU is broken, so it drains even in a storm.
+    about_gpus: after a failure, the node must pass the GPU tests to return. `own_gpu` implies it.
     settles: a failure is `unknown` in the grace period after a boot.
     flickers: a failure must show in several readings, within one check.
     sustained: a failure must show in several checks in a row.
+    options: gives further keyword arguments from the config. It may raise ConfigError.
     """
 
     def register(function: F) -> F:
         if name in _CHECKS:
             raise ValueError(f"there is already a check named {name!r}")
-        _CHECKS[name] = Check(name, function, own_gpu, settles, flickers, sustained)
+        _CHECKS[name] = Check(
+            name, function, own_gpu, own_gpu or about_gpus, settles, flickers, sustained, options
+        )
         return function
 
     return register
@@ -74,9 +81,12 @@ def check(
 
 @cache
 def all_checks() -> dict[str, Check]:
-    for file in sorted(os.listdir(os.path.dirname(__file__))):
-        if file.endswith(".py") and not file.startswith("_"):
-            __import__(f"{__package__}.{file.removesuffix('.py')}")
+    """Those of this folder, of each vendor's `checks` folder, and of the site's entry points."""
+    of_vendors = (f"vendors/{name}/checks" for name in sysfs.names(f"{_PACKAGE_FOLDER}/vendors"))
+    for folder in ("checks", *of_vendors):
+        for file in sorted(sysfs.names(f"{_PACKAGE_FOLDER}/{folder}")):
+            if file.endswith(".py") and not file.startswith("_"):
+                __import__(f"slurm_gpucheck.{folder.replace('/', '.')}.{file.removesuffix('.py')}")
     if any(f"[{ENTRY_POINT_GROUP}]" in text for text in _entry_point_files()):
         _load_plugins()
     return _CHECKS
@@ -112,6 +122,11 @@ def warn(subject: Subject, text: str, action: Action = Action.NONE, *evidence: s
 
 def unknown(subject: Subject, text: str) -> Finding:
     return _finding(Status.UNKNOWN, subject, text, Action.NONE, ())
+
+
+def skip(subject: Subject, text: str) -> Finding:
+    """The check does not apply, and `text` says why."""
+    return _finding(Status.SKIP, subject, text, Action.NONE, ())
 
 
 def _finding(status: Status, on: Subject, text: str, action: Action, evidence: tuple[str, ...]) -> Finding:

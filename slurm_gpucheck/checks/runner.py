@@ -4,7 +4,6 @@ import time
 from collections.abc import Collection
 from typing import Any, cast
 
-from slurm_gpucheck.checks import xid_table
 from slurm_gpucheck.checks.registry import Check, all_checks, broken_plugins
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.general import GateSettings
@@ -37,7 +36,8 @@ class Runner:
         tables = {name.replace("_", "-"): table for name, table in config.checks.items()}
         for name in tables:
             if name not in self.checks and not broken_plugins:
-                raise ConfigError(f"unknown key {f'checks.{name}'!r:.80}; {suggestion(name, [*self.checks])}")
+                key = f"checks.{name}"
+                raise ConfigError(f"unknown key {key!r:.80}; {suggestion(name, list(self.checks))}")
         for name in config.commands:
             if name in self.checks or not name.replace("-", "").replace("_", "").isalnum():
                 raise ConfigError(f"commands.{name}: the name must be one word that no other check has")
@@ -45,22 +45,21 @@ class Runner:
             declared = {"mode": _MODE, **check.thresholds}
             self.options[name] = validated(declared, tables.get(name, {}), f"checks.{name}")
             self.modes[name] = self.options[name].pop("mode")
-        self.options["xid"]["overrides"] = xid_table.overrides(config.xid, "xid")
-        self.options["sxid"]["overrides"] = xid_table.overrides(config.sxid, "sxid")
+            if check.options:
+                self.options[name] |= check.options(config)
 
     def sustained(self) -> set[str]:
         return {name for name, check in self.checks.items() if check.sustained}
 
-    def flickering(self, phase: str) -> set[str]:
-        """A deep check has no next check to wait for, so it confirms at once what a hook would debounce."""
-        names = {name for name, check in self.checks.items() if check.flickers}
-        return names | self.sustained() if phase == "deep" else names
+    def flickering(self) -> set[str]:
+        return {name for name, check in self.checks.items() if check.flickers}
 
     def judge(self, node: Snapshot, profile: Profile, only: Collection[str] | None = None) -> list[Finding]:
         findings = []
         for name, check in self.checks.items():
             if self.modes[name] != "off" and (only is None or name in only):
-                found = (self._run if check.built_in else self._run_apart)(check, node, profile)
+                run = self._run if check.built_in else self._run_apart
+                found = run(check, node, profile)
                 starting = check.settles and node.uptime < self.grace
                 findings += [self._excused(finding, node) if starting else finding for finding in found]
         findings += [finding for finding in node.commands if self.modes.get(finding.check) != "off"]

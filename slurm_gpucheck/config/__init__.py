@@ -84,12 +84,20 @@ def config_path() -> str:
 def load(path: str | None = None) -> Config:
     """The config at `path` or GPUCHECK_CONFIG. Only the default path may be absent."""
     path = path or config_path()
+    return Config(parse(read(path), path), path)
+
+
+def read(path: str) -> str:
     if path == DEFAULT_CONFIG and not os.path.lexists(path):
-        return Config({}, path)
+        return ""
     try:
-        tables = toml.parse(read_text(path, MIB))
+        return read_text(path, MIB)
     except GpucheckError as error:
         raise ConfigError(str(error)) from None
+
+
+def parse(text: str, path: str) -> dict[str, Any]:
+    try:
+        return toml.parse(text)
     except (ValueError, RecursionError) as error:
         raise ConfigError(f"{path}: not valid TOML: {error}") from None
-    return Config(tables, path)

@@ -35,19 +35,24 @@ class Floors(Section):
 
 
 class Ports(Section):
-    """Like RDMA ports that a node must have. No other port's files are opened."""
+    """Like RDMA ports that a node must have."""
 
     table = "profiles.NAME.ports.GROUP"
 
     names: tuple[str, ...] = setting((), "Device names or globs; `mlx5_0:2` names a port other than 1.")
+    addresses: dict[str, str] = setting(
+        {}, "The PCI address of each name. With these, the ports are found whatever a node calls them."
+    )
     count: int = setting(
         0, "How many of the matching ports must be good. 0: all, and each plain name must exist."
     )
     link_layer: str = setting(
-        "any", "Ethernet ports need a routable RoCE v2 GID.", choices=("any", "infiniband", "ethernet", "efa")
+        "any", "What the ports speak.", choices=("any", "infiniband", "ethernet", "efa")
     )
+    roce: bool = setting(True, "Whether Ethernet ports need a routable RoCE v2 GID.")
     rate_gbits: float = setting(0.0, "The least link rate, Gb/s.")
     pcie_width: int = setting(0, "The least PCIe width, in lanes.")
+    pcie_generation: int = setting(0, "The least PCIe generation.")
 
     def verify(self, where: str) -> None:
         if not self.names:
@@ -67,12 +72,18 @@ class Profile(Section):
     match_product: tuple[str, ...] = setting(
         (), "Without `hosts`: for nodes whose DMI product name fits one of these globs."
     )
+    match_nics: dict[str, int] = setting(
+        {},
+        "Without `hosts`: for nodes with at least this many `infiniband` or `ethernet` NICs on the PCI bus.",
+        item=int,
+    )
     source: str = setting("", "Where the figures come from.")
     gpus: int = setting(0, "The number of GPUs.")
     pcie_width: int = setting(0, "Each GPU's least PCIe width, in lanes.")
     pcie_generation: int = setting(0, "Each GPU's least PCIe generation, judged only under load.")
     nvlinks: int = setting(0, "Active NVLinks on each GPU.")
     power_limit_watts: float = setting(0.0, "Each GPU's least power limit.")
+    fabric: bool = setting(False, "Whether each GPU must report that it has joined a switch fabric.")
     fabric_manager: bool = setting(False, "Whether nv-fabricmanager must be running.")
     ecc: str = setting("any", "ECC mode.", choices=_SWITCH)
     mig: str = setting("any", "MIG mode.", choices=_SWITCH)
@@ -82,6 +93,7 @@ class Profile(Section):
         "What GPUDirect RDMA relies on: the peermem module, DMA-BUF, or `either`.",
         choices=("any", "either", "peermem", "dmabuf"),
     )
+    modules: tuple[str, ...] = setting((), "Kernel modules whose absence gives a warning.")
     mounts: tuple[str, ...] = setting((), "Mount points that these nodes need.")
     interfaces: tuple[str, ...] = setting((), "Data interfaces without RDMA, which must have a carrier.")
     bonds: dict[str, int] = setting({}, "Bond names, each with its number of working members.", item=int)
@@ -93,6 +105,8 @@ class Profile(Section):
     )
 
     def verify(self, where: str) -> None:
+        if not self.match_nics.keys() <= {"infiniband", "ethernet"}:
+            raise ConfigError(f"{where}.match_nics takes only the keys infiniband and ethernet")
         self.port_groups = {name: Ports(group, f"{where}.ports.{name}") for name, group in self.ports.items()}
 
 
@@ -112,6 +126,14 @@ def for_host(
         if profile.hosts and known[profile.hosts]:
             return profile
     return None
+
+
+def verify_host_lists(profiles: Mapping[str, Profile], path: str) -> None:
+    """Raises ConfigError for a bad one, which loading alone does not notice."""
+    try:
+        for_host(profiles, "")
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
 
 
 def shipped_names() -> list[str]:

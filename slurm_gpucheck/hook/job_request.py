@@ -15,6 +15,7 @@ from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.jobs import JobSettings
 from slurm_gpucheck.config.sweeper import SweeperSettings
 from slurm_gpucheck.model.results import Finding, Report, Status
+from slurm_gpucheck.model.snapshot import Snapshot
 from slurm_gpucheck.model.text import one_line
 from slurm_gpucheck.system.locations import node_name
 
@@ -29,7 +30,25 @@ def requested(config: Config, environ: Mapping[str, str]) -> str | None:
         return None
     in_comment = _IN_COMMENT.search(environ.get("SLURM_JOB_COMMENT", ""))
     wish = environ.get("SPANK_GPUCHECK") or (in_comment[1].lower() if in_comment else "")
-    return wish if {"deep": settings.allow_deep, "skip": settings.allow_skip}.get(wish) else None
+    allowed = {"deep": settings.allow_deep, "skip": settings.allow_skip}
+    return wish if allowed.get(wish) else None
+
+
+def deep_findings(config: Config, node: Snapshot, deadline: float) -> tuple[Finding, ...]:
+    """Of the deep check of the job's own GPUs. No GPU is loaded that is, or might be, another job's."""
+    if node.job is None or not node.job.gpus:
+        return ()
+    gpus = node.gpus_of(node.job.gpus)
+    if any(gpu.mig_mode for gpu in node.gpus):
+        report = _report(Status.SKIP, "no deep check: under MIG, Slurm's numbers name slices and not GPUs")
+    elif node.slurm_order is None or not node.slurm_order.certain:
+        text = "no deep check: gres.conf does not tell which GPUs are the job's; set [gate] slurm_gpu_order"
+        report = _report(Status.UNKNOWN, text)
+    elif any(node.is_in_use(gpu) for gpu in gpus):
+        report = _report(Status.SKIP, "no deep check: the job shares a GPU with another")
+    else:
+        report = deep_report(config, [gpu.address for gpu in gpus], deadline)
+    return tuple(finding._replace(job=node.job.id) for finding in report.findings)
 
 
 def deep_report(config: Config, gpu_addresses: Sequence[str], deadline: float) -> Report:

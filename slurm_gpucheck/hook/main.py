@@ -7,8 +7,8 @@ import os
 import sys
 import time
 
+from slurm_gpucheck import vendors
 from slurm_gpucheck.system.child import Child, Send
-from slurm_gpucheck.vendors.nvidia import nvml_reader
 
 PHASES = ("prolog", "epilog", "periodic")
 LIMIT_SECONDS = 24.0
@@ -48,13 +48,14 @@ def _is_a_check_of_ours() -> bool:
 
 
 def _work(phase: str, started: float, send: Send) -> None:
-    reader = nvml_reader.start()
+    readers = vendors.start_readers()
     try:
         from slurm_gpucheck.hook.run import run_hook
 
-        run_hook(phase, reader, started, started + LIMIT_SECONDS, send)
+        run_hook(phase, readers, started, started + LIMIT_SECONDS, send)
     finally:
-        reader.abandon()
+        for reader in readers.values():
+            reader.abandon()
 
 
 def _print(line: str) -> None:

@@ -3,26 +3,26 @@
 import os
 import time
 
-from slurm_gpucheck import config as config_file
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.general import GateSettings
-from slurm_gpucheck.hook import log
+from slurm_gpucheck.hook import last_good_config, log
 from slurm_gpucheck.hook.main import REQUEUE
 from slurm_gpucheck.model.errors import GpucheckError
-from slurm_gpucheck.model.results import Finding, Status
-from slurm_gpucheck.node import fast_checks, journal, state
+from slurm_gpucheck.model.results import Action, Finding, Status
+from slurm_gpucheck.node import fast_checks, job_tracking, journal, state
 from slurm_gpucheck.node.fast_checks import Outcome
-from slurm_gpucheck.system.child import Child, Send
+from slurm_gpucheck.system.child import Send
 from slurm_gpucheck.system.locations import node_name
+from slurm_gpucheck.vendors import Readers
 
 PUBLISHED = "published"  # a file of the node's state: the verdict that its Comment shows
 _PRIORITIES = {Status.FAIL: log.ERROR, Status.UNKNOWN: log.ERROR, Status.WARN: log.WARNING}
 
 
-def run_hook(phase: str, reader: Child, started: float, deadline: float, send: Send) -> None:
+def run_hook(phase: str, readers: Readers, started: float, deadline: float, send: Send) -> None:
     """Sends lines to print and the exit code. Only a drain that is in place fails a prolog."""
     lines: list[tuple[int, str]] = []
-    job = fast_checks.current_job(phase)
+    job = job_tracking.current_job(phase)
     where = f"{node_name()} {phase}" + (f" of job {job.id}" if job else "")
 
     def say(priority: int, text: str) -> None:
@@ -30,17 +30,21 @@ def run_hook(phase: str, reader: Child, started: float, deadline: float, send: S
         send(("line", lines[-1][1]))
 
     try:
-        config = config_file.load()
-        outcome = _check(config, phase, reader, started + fast_checks.CHECK_SECONDS)
+        config, config_error = last_good_config.load()
+        outcome = _check(config, phase, readers, started + fast_checks.CHECK_SECONDS)
         if outcome is None:
             say(log.NOTICE, "checks skipped, as the job asked")
             return
+        if config_error:
+            text = f"going on with the last config that loaded: {config_error}"
+            stale = Finding("config", Status.WARN, text, Action.CONFIG, evidence=(config_error,))
+            outcome = _with_findings(outcome, (stale,))
         report = outcome.report
         for finding in report.findings:
-            say(
-                _PRIORITIES.get(finding.status, log.NOTICE),
-                f"{finding.status}: {finding.message} [{finding.check}]",
-            )
+            if finding.status is not Status.SKIP or finding.job:
+                priority = _PRIORITIES.get(finding.status, log.NOTICE)
+                say(priority, f"{finding.status}: {finding.message} [{finding.check}]")
+        _keep_evidence(outcome)
         try:
             if any(f.observed for f in report.findings) or report.failures or _has_published():
                 from slurm_gpucheck.hook.verdict import Verdict  # the healthy path never loads Slurm's side
@@ -58,11 +62,18 @@ def run_hook(phase: str, reader: Child, started: float, deadline: float, send: S
             log.to_syslog(lines)
 
 
+def _keep_evidence(outcome: Outcome) -> None:
+    if any(finding.status is Status.FAIL or finding.observed for finding in outcome.report.findings):
+        from slurm_gpucheck.node import evidence
+
+        evidence.save_failure(outcome.snapshot)
+
+
 def _has_published() -> bool:
     return os.path.exists(state.path_of(PUBLISHED))
 
 
-def _check(config: Config, phase: str, reader: Child, deadline: float) -> Outcome | None:
+def _check(config: Config, phase: str, readers: Readers, deadline: float) -> Outcome | None:
     """The fast checks, and what only a hook adds to them. None if the job may skip them, and asks to."""
     request = None
     if "SPANK_GPUCHECK" in os.environ or "gpucheck=" in os.environ.get("SLURM_JOB_COMMENT", "").lower():
@@ -71,16 +82,14 @@ def _check(config: Config, phase: str, reader: Child, deadline: float) -> Outcom
         request = job_request.requested(config, os.environ)
     if request == "skip":
         return None
-    outcome = fast_checks.run_checks(config, phase, reader=reader, deadline=deadline)
+    outcome = fast_checks.run_checks(config, phase, readers=readers, deadline=deadline)
     node = outcome.snapshot
     if config.section(GateSettings).prove_boots and not outcome.report.failures:
         from slurm_gpucheck.node import boot_proof
 
         outcome = _with_findings(outcome, tuple(boot_proof.missing(node)))
-    gpus = node.gpus_of(node.job.gpus) if node.job else ()
-    if request == "deep" and phase == "prolog" and node.job and gpus and not outcome.report.failures:
-        deep = job_request.deep_report(config, [gpu.address for gpu in gpus], deadline)
-        outcome = _with_findings(outcome, tuple(f._replace(job=node.job.id) for f in deep.findings))
+    if request == "deep" and phase == "prolog" and not outcome.report.failures:
+        outcome = _with_findings(outcome, job_request.deep_findings(config, node, deadline))
     return outcome
 
 

@@ -2,13 +2,23 @@
 
 from typing import NamedTuple
 
-from slurm_gpucheck.model.results import Finding, GpuIdentity
+from slurm_gpucheck.model.gpu_states import (
+    ClockReason,
+    ComputeMode,
+    DriverFault,
+    FabricFault,
+    FabricState,
+    GpuTrouble,
+    Recovery,
+)
+from slurm_gpucheck.model.last_healthy import LastHealthy
+from slurm_gpucheck.model.results import Action, Finding, GpuIdentity
 
 
 class Gpu(NamedTuple):
-    number: int  # NVML's index
-    address: str = ""  # as sysfs spells it; empty if neither NVML nor the bus tells
-    errors: dict[str, int] = {}  # NVML call -> error code, but for "not supported" and its kin
+    number: int  # the driver's index, which a cgroup renumbers: give tools the UUID or the address
+    address: str = ""  # as sysfs spells it; empty if neither the driver nor the bus tells
+    errors: dict[str, int] = {}  # call -> the vendor's error code; checks read `trouble`
     complete: bool = True  # False if time ran out before all was read
     name: str | None = None
     uuid: str | None = None
@@ -28,22 +38,31 @@ class Gpu(NamedTuple):
     retirement_pending: bool | None = None
     repair_pending: bool | None = None
     unrepairable: bool | None = None
-    recovery_action: int | None = None
+    recovery_action: Recovery | None = None
     temperature: int | None = None
     slowdown_temperature: int | None = None
     memory_temperature: int | None = None
     memory_temperature_limit: int | None = None
     margin: int | None = None  # degrees left before the GPU slows itself
-    clock_reasons: int | None = None
+    clock_reasons: ClockReason | None = None
     power_limit: float | None = None  # watts
     power_default: float | None = None
     pcie_width: int | None = None
     pcie_replays: int | None = None
     nvlinks: tuple[bool, ...] = ()  # by link: up (asleep counts) or not
     nvlink_errors: dict[str, int] = {}  # by kind, over all links
-    fabric_state: int | None = None
-    fabric_status: int | None = None
-    fabric_health: int | None = None
+    fabric_state: FabricState | None = None
+    fabric_status: int | None = None  # the vendor's code; checks read `fabric_faults`
+    fabric_health: int | None = None  # the same
+    fabric_summary: int | None = None  # the same
+    fabric_faults: tuple[FabricFault, ...] = ()  # the worst first
+    trouble: GpuTrouble | None = None
+    trouble_detail: str = ""
+    compute_mode: ComputeMode | None = None
+    power_saving: bool | None = None  # it idles so deeply that its PCIe link may narrow
+    unowned_bytes: int | None = None  # in use, by neither the driver nor a listed process
+    vendor: str = ""  # its folder in vendors/
+    shares_host_memory: bool = False  # the host's kernel may keep pages of its own in this GPU
     pids: tuple[int, ...] = ()
     # Read only for an inventory, never in a hook:
     vbios: str | None = None
@@ -51,7 +70,6 @@ class Gpu(NamedTuple):
     part_number: str | None = None
     memory_bytes: int | None = None
     compute_capability: str | None = None
-    compute_mode: int | None = None
     lifetime_corrected: int | None = None
     lifetime_uncorrected: int | None = None
 
@@ -61,26 +79,42 @@ class Gpu(NamedTuple):
 
 
 class Driver(NamedTuple):
-    """How NVML answered as a whole."""
+    """How the GPUs' driver answered as a whole."""
 
-    init_error: int | None = None
+    init_error: int | None = None  # the vendor's code; checks read `fault`
     hung_call: str | None = None  # silent past the limit
     hung_gpu: int | None = None
     problem: str | None = None  # why the reading is missing or partial, through no fault of the node
     gpu_count: int | None = None
     version: str | None = None  # of the kernel module
     cuda: int | None = None  # the newest CUDA that it runs, such as 13000; only in an inventory
+    fault: DriverFault | None = None
+    fault_detail: str = ""
+    vendor: str = "GPU"  # for messages, such as NVIDIA
+    library: str = "the driver"  # for messages, such as NVML
+
+
+class Runtime(NamedTuple):
+    """What happened when the library that jobs compute with was really started."""
+
+    name: str  # such as CUDA
+    gpu_count: int | None = None
+    fault: str | None = None  # why no job can use it
+    action: Action = Action.NONE
+    problem: str | None = None  # why it could not be tried, through no fault of the node
 
 
 class PciDevice(NamedTuple):
     address: str
     kind: str  # gpu, nvswitch, nic, or bridge (above one of those)
     device_id: str = ""  # such as 2330
-    excluded: bool = False  # a GPU that another driver has, or that NVIDIA's is told to leave alone
+    excluded: bool = False  # a GPU that another driver has, or that its own leaves alone
     hidden: bool = False  # a GPU that a job's cgroup or a container keeps from this process
     aer: dict[str, int] = {}  # correctable, nonfatal, fatal
     acs_redirect: bool | None = None
     minor: int | None = None  # of a GPU that the driver's library does not show
+    vendor: str = ""  # its folder in vendors/
+    drives_a_display: bool = False
 
 
 class Port(NamedTuple):
@@ -96,10 +130,25 @@ class Port(NamedTuple):
     routable_gid: bool | None = None  # Ethernet ports only
     counters: dict[str, int] = {}
     firmware: str | None = None  # only in an inventory
+    pcie_generation: int | None = None
+    mtu: int | None = None  # Ethernet ports only
+    management: bool = False  # it manages the node's own GPU switches, and carries no job's traffic
+    virtual_function: bool = False  # of a card in this host; these come and go with jobs
 
     @property
     def name(self) -> str:
         return self.device if self.number == 1 else f"{self.device}:{self.number}"
+
+    @property
+    def location(self) -> str:
+        """What stays when names change: the PCI address, then `/N` for a port other than 1."""
+        if not self.address:
+            return self.name
+        return self.address if self.number == 1 else f"{self.address}/{self.number}"
+
+    @property
+    def is_active(self) -> bool:
+        return self.state in ("ACTIVE", "ACTIVE_DEFER") and self.physical_state in ("LinkUp", None)
 
 
 class Interface(NamedTuple):
@@ -114,20 +163,23 @@ class Network(NamedTuple):
     ports: tuple[Port, ...] = ()
     interfaces: tuple[Interface, ...] = ()
     problem: str | None = None
+    adapters: dict[str, int] = {}  # NICs on the PCI bus, by link layer; only in an inventory
 
 
 class Host(NamedTuple):
     product: str = ""
     kernel: str = ""
-    modules: tuple[str, ...] = ()  # those of the NVIDIA modules that are loaded
+    modules: tuple[str, ...] = ()  # those that are loaded, of the GPU driver's and the profile's
+    job_modules: tuple[str, ...] = ()  # the GPU driver's modules that a job in a container cannot load
     open_driver: bool | None = None
+    gpudirect: tuple[str, ...] = ()  # the ways in which NICs can reach GPU memory: peermem, dmabuf
     fabric_manager: int | None = None  # its pid; 0 if it is not running; None if none is needed
     edac: dict[str, int] = {}  # such as mc0/ue_count
     mounts: dict[str, str] = {}  # required path -> ok, missing, hung or an error's text
 
 
 class Process(NamedTuple):
-    """A process that NVML lists on a GPU."""
+    """A process that the driver lists on a GPU."""
 
     pid: int
     name: str | None = None  # None if /proc does not show it
@@ -140,8 +192,8 @@ class Process(NamedTuple):
 class KernelEvent(NamedTuple):
     """Like kernel records about one device, in this boot and since its last verified repair."""
 
-    kind: str  # xid, sxid, off-bus, gpu-init, nic-firmware or aer
-    address: str
+    kind: str  # that of its LogShape, such as xid or aer
+    address: str  # of PCI, or another name of the device
     code: int = 0
     variant: str = ""  # what in the text changes its meaning, such as fatal or nonfatal
     line: str = ""  # the first one
@@ -152,6 +204,10 @@ class KernelEvent(NamedTuple):
     pid: int | None = None
     job: str | None = None  # the job that had the GPU
     sequence: int = -1  # of the last record
+
+    @property
+    def key(self) -> tuple[str, str, int, str]:
+        return self.kind, self.address, self.code, self.variant
 
 
 class KernelLog(NamedTuple):
@@ -164,6 +220,7 @@ class Job(NamedTuple):
     id: str
     gpus: tuple[int, ...] = ()  # Slurm's indices
     changes: dict[str, int] = {}  # at its epilog: how far each counter rose since its prolog
+    just_ended: bool = False  # this is its epilog, and its prolog was seen
 
 
 class SlurmOrder(NamedTuple):
@@ -199,6 +256,8 @@ class Snapshot(NamedTuple):
     cards: tuple[GpuIdentity, ...] = ()  # all that this boot has seen: a dead GPU no longer tells its serial
     slurm_order: SlurmOrder | None = None
     running_jobs: tuple[Job, ...] = ()  # those whose prolog has run here, and whose epilog has not
+    runtime: Runtime | None = None  # None if it was not started
+    last_healthy: LastHealthy = LastHealthy()
 
     @property
     def gpus_on_bus(self) -> tuple[PciDevice, ...]:
@@ -209,8 +268,10 @@ class Snapshot(NamedTuple):
         """How far a counter rose in the last `window` seconds. A rise that began earlier counts in part."""
         since, total = self.uptime - window, 0.0
         for start, end, amount in self.rises.get(f"{device}/{counter}", ()):
-            if end >= since:
-                total += amount if start >= since else amount * (end - since) / (end - start)
+            if start >= since:
+                total += amount
+            elif end >= since:
+                total += amount * (end - since) / (end - start)
         return total
 
     def gpus_of(self, indices: tuple[int, ...]) -> tuple[Gpu, ...]:
@@ -224,6 +285,10 @@ class Snapshot(NamedTuple):
         given = {job.id for job in self.running_jobs if gpu in self.gpus_of(job.gpus)}
         on_it = (process for process in self.processes if process.pid in gpu.pids)
         return given | {process.job for process in on_it if process.job and process.job_alive is not False}
+
+    def is_in_use(self, gpu: Gpu) -> bool:
+        """Whether a running job has this GPU. The job whose prolog or epilog this is does not count."""
+        return any(self.job is None or job != self.job.id for job in self.jobs_on(gpu))
 
     def gpu_at(self, address: str) -> Gpu | None:
         return next((gpu for gpu in self.gpus if gpu.address == address), None)

@@ -15,7 +15,7 @@ _NEW_FOR_SECONDS = 3600.0
 
 
 def record(boot_id: str) -> None:
-    with state.locked():
+    with state.lock():
         write_atomically(state.path_of(_FILE), boot_id)
 
 

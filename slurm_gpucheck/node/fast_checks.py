@@ -1,31 +1,40 @@
-"""One run of the fast checks: read, recall, judge, confirm."""
+"""One run of the fast checks: read the node, add what it remembers, judge, and confirm."""
 
-import os
 import time
-from collections.abc import Callable
 from typing import NamedTuple
 
+from slurm_gpucheck import vendors
 from slurm_gpucheck.checks.runner import Runner
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.general import GateSettings
 from slurm_gpucheck.config.profiles import Profile
 from slurm_gpucheck.model.results import Finding, GpuIdentity, Report, Status
-from slurm_gpucheck.model.snapshot import Job, PciDevice, Snapshot
-from slurm_gpucheck.node import identity, journal, state, tracking
-from slurm_gpucheck.node.gather import INVENTORY, gather
-from slurm_gpucheck.node.profile_choice import choose
-from slurm_gpucheck.probes import host, pci
-from slurm_gpucheck.system.child import Child
-from slurm_gpucheck.system.locations import node_name
-from slurm_gpucheck.vendors.nvidia import nvml_reader
+from slurm_gpucheck.model.snapshot import Snapshot
+from slurm_gpucheck.node import (
+    confirmation,
+    job_tracking,
+    journal,
+    last_healthy,
+    runtime_trial,
+    state,
+    tracking,
+)
+from slurm_gpucheck.node.gather import INVENTORY, Gatherer, chosen_profile
+from slurm_gpucheck.node.log_tracking import track_kernel_log
+from slurm_gpucheck.node.profile_choice import Hardware, choose
+from slurm_gpucheck.node.state_format import NodeState
+from slurm_gpucheck.probes import processes
+from slurm_gpucheck.vendors import registry
 
 CHECK_SECONDS = 18.0  # leaves a hook time to call Slurm within its 25 s
+_DEEP_SECONDS = 45.0  # enough for eight GPUs to start without persistence mode
+_INVENTORY_SECONDS = 60.0
 
 
 class Outcome(NamedTuple):
     report: Report
     snapshot: Snapshot
-    profile: Profile
+    profile: Profile  # with no name, it is what the node had when last healthy
     new_entries: bool = False  # this run added to the node's journal
 
 
@@ -34,69 +43,96 @@ def run_checks(
     phase: str,
     *,
     forgive: bool = False,
-    reader: Child | None = None,
+    readers: vendors.Readers | None = None,
     deadline: float | None = None,
 ) -> Outcome:
-    """`forgive` judges as if latched faults had been cleared, and saves nothing.
-
-    `reader` is an NVML child that was started early; `deadline` is on the monotonic clock.
-    """
-    limit = deadline or time.monotonic() + CHECK_SECONDS
-    began = limit - CHECK_SECONDS
+    """`readers` are children that were started early; `deadline` is on the monotonic clock."""
+    began = time.monotonic() if deadline is None else deadline - CHECK_SECONDS
+    deadline = deadline or began + (_DEEP_SECONDS if phase == "deep" else CHECK_SECONDS)
     runner, settings = Runner(config), config.section(GateSettings)
-    reader = reader or nvml_reader.start()
-    bus, hints = pci.read_devices(), state.Stored().state
-    profile = _profile(config, bus, hints)
-    node = gather(config, profile, phase, reader, limit, bus, hints.fabric_manager)
-    node = node._replace(slurm_order=identity.slurm_order(config, node, {}))
+    readers = readers or vendors.start_readers()
+    bus, earlier = registry.read_bus(), state.Stored().state
+    gatherer = Gatherer.for_this_node(config, phase, deadline, earlier, bus)
+    profile = gatherer.profile
+
+    node = gatherer.read(readers, bus)
+    steps = None if phase in ("prolog", "epilog") else processes.read_steps()
+    tries_runtime = runner.modes[runtime_trial.CHECK] != "off" and runtime_trial.is_due(
+        job_tracking.with_jobs(earlier, node, steps), earlier.runtime_in_doubt
+    )
+    if tries_runtime:
+        node = node._replace(runtime=registry.start_runtime(node, gatherer.request()))
 
     with state.locked() as stored:
         memory = stored.state
-        memory.profile, memory.host_lists = profile.name, hints.host_lists
+        memory.profile, memory.host_lists = profile.name, earlier.host_lists
+        memory.gres, memory.vendor_notes = earlier.gres, memory.vendor_notes | earlier.vendor_notes
+        if tries_runtime:
+            memory.runtime_in_doubt = bool(node.runtime and node.runtime.fault)
         overlapped = began < memory.saved_at <= time.monotonic()
-        node = _recalled(memory, node, profile, settings.boot_grace_seconds, overlapped, forgive)
+        node = _with_memory(memory, node, profile, settings, overlapped, steps)
+        if forgive:
+            node = node._replace(kernel=node.kernel._replace(events=()), rises={})
         findings = runner.judge(node, profile)
+        has_settled = node.uptime >= settings.boot_grace_seconds
+        if (has_settled or memory.last_healthy is None) and last_healthy.is_healthy(node, findings):
+            memory.last_healthy = last_healthy.of(node)
         if phase != "deep":
-            findings = _debounced(findings, runner, memory, settings.debounce, overlapped)
-        findings = _with_job(findings, memory, node)
-        if not forgive:
-            stored.save()
+            confirmation.count_streaks(findings, runner.sustained(), memory, overlapped)
+        findings = job_tracking.attributed(findings, memory, node)
+        stored.save()
 
     def look_again(names: set[str]) -> list[Finding]:
-        without_commands = Config({k: v for k, v in config.tables.items() if k != "commands"}, config.path)
-        again = gather(without_commands, profile, phase, nvml_reader.start(), limit, pci.read_devices())
-        return runner.judge(
-            tracking.with_state(memory, again._replace(job=node.job, slurm_order=node.slurm_order)),
-            profile,
-            names,
+        again = gatherer.read(vendors.start_readers(), registry.read_bus(), with_commands=False)
+        again = job_tracking.with_jobs(
+            memory, tracking.with_state(memory, again._replace(job=node.job)), steps
         )
+        if runtime_trial.CHECK in names and again.gpus:
+            again = again._replace(runtime=registry.start_runtime(again, gatherer.request()))
+        return runner.judge(again, profile, names)
 
-    findings = _confirmed(findings, runner.flickering(phase), look_again, settings, limit)
+    to_confirm = runner.flickering()
+    if phase != "deep" and stored.is_saved:
+        findings = confirmation.debounced(findings, memory.streaks, settings.debounce)
+    else:  # no next check will carry on the count
+        to_confirm |= runner.sustained()
+    findings = confirmation.confirmed(findings, to_confirm, look_again, settings, deadline)
+
     serials = {card.address: card.serial for card in node.cards}
     findings = [f._replace(serial=f.serial or serials.get(f.device or "")) for f in findings]
-    troubles = ((Status.WARN, stored.notice), (Status.UNKNOWN, stored.problem))
-    findings += [Finding("node-state", status, text) for status, text in troubles if text]
-    new_entries = journal.add(node.boot_id, phase, findings)
-    return Outcome(report_of(node, findings)._replace(judged=tuple(runner.modes)), node, profile, new_entries)
+    if stored.notice:
+        findings.append(Finding("node-state", Status.WARN, stored.notice))
+    if stored.problem:
+        findings.append(Finding("node-state", Status.UNKNOWN, stored.problem))
+    report = report_of(node, findings)._replace(judged=tuple(runner.modes))
+    return Outcome(report, node, profile, journal.add(node.boot_id, phase, findings))
 
 
 def read_node(config: Config) -> Snapshot:
     """An inventory, with the latched kernel events. The node's state stays as it is."""
-    reader, bus, memory = nvml_reader.start(inventory=True), pci.read_devices(), state.Stored().state
-    profile = _profile(config, bus, memory)
-    node = gather(config, profile, INVENTORY, reader, time.monotonic() + 60, bus, memory.fabric_manager)
-    node = node._replace(slurm_order=identity.slurm_order(config, node, {}))
-    return _recalled(memory, node, profile, config.section(GateSettings).boot_grace_seconds, False, False)
+    readers, bus, memory = vendors.start_readers(inventory=True), registry.read_bus(), state.Stored().state
+    deadline = time.monotonic() + _INVENTORY_SECONDS
+    gatherer = Gatherer.for_this_node(config, INVENTORY, deadline, memory, bus)
+    node, settings = gatherer.read(readers, bus), config.section(GateSettings)
+    return _with_memory(memory, node, gatherer.profile, settings, False, processes.read_steps())
 
 
 def current_profile(config: Config) -> Profile:
-    return _profile(config, pci.read_devices(), state.Stored().state)
+    """An empty one for a node that has none."""
+    return chosen_profile(config, registry.read_bus(), state.Stored().state)
 
 
 def replay(config: Config, node: Snapshot) -> Outcome:
     """Judges a saved snapshot. What takes several readings to confirm counts as confirmed."""
-    profile = choose(config, node.node, node.pci, node.host.product)
-    return Outcome(report_of(node, Runner(config).judge(node, profile)), node, profile)
+    node = registry.interpret(node)
+    layers = [port.link_layer or "" for port in node.network.ports]
+    nics = node.network.adapters or {layer: layers.count(layer) for layer in layers}
+    profile = choose(config, node.node, Hardware(node.pci, node.host.product, lambda: nics))
+    if not profile.name:
+        profile = last_healthy.as_profile(node.last_healthy)
+    runner = Runner(config)
+    report = report_of(node, runner.judge(node, profile))._replace(judged=tuple(runner.modes))
+    return Outcome(report, node, profile)
 
 
 def report_of(node: Snapshot, findings: list[Finding]) -> Report:
@@ -105,91 +141,20 @@ def report_of(node: Snapshot, findings: list[Finding]) -> Report:
     return Report(node.node, tuple(findings), gpus=(*gpus, *known.values()), boot_id=node.boot_id)
 
 
-def current_job(phase: str) -> Job | None:
-    job_id = os.environ.get("SLURM_JOB_ID", "")
-    if phase not in ("prolog", "epilog") or not job_id.isdecimal():
-        return None
-    indices = os.environ.get("SLURM_JOB_GPUS", "").split(",")
-    return Job(job_id, tuple(int(index) for index in indices if index.isdecimal()))
-
-
-def _profile(config: Config, bus: tuple[PciDevice, ...], memory: state.NodeState) -> Profile:
-    return choose(config, node_name(), bus, host.product(), memory.profile, memory.host_lists)
-
-
-def _recalled(
-    memory: state.NodeState, node: Snapshot, profile: Profile, grace: float, overlapped: bool, forgive: bool
-) -> Snapshot:
-    job = current_job(node.phase)
-    if node.pci or node.gpus or profile.name:  # a CPU node has no use for the log
-        node = node._replace(kernel=tracking.track_kernel_log(memory, node, job))
-    if forgive:
-        memory.forgive(memory.cursor or 0)
-        node = node._replace(kernel=node.kernel._replace(events=()))
-    risen = tracking.track_counters(memory, node, grace, overlapped)
-    tracking.track_cards(memory, node)
-    memory.fabric_manager = node.host.fabric_manager or 0
-    if job:
-        node = node._replace(job=tracking.track_job(memory, node, job, risen))
-    return tracking.with_state(memory, node)
-
-
-def _key(finding: Finding) -> str:
-    return f"{finding.check} {finding.device}"
-
-
-def _debounced(
-    findings: list[Finding], runner: Runner, memory: state.NodeState, needed: int, overlapped: bool
-) -> list[Finding]:
-    """Hooks that run at once see one moment, so together they count as one check."""
-    sustained = runner.sustained()
-    seen = {_key(f) for f in findings if f.check in sustained and f.status is Status.FAIL}
-    memory.streaks = {key: max(1, memory.streaks.get(key, 0) + (not overlapped)) for key in seen}
-    return [
-        finding._replace(status=Status.WARN, message=f"{finding.message}: check {streak} of {needed}")
-        if (streak := memory.streaks.get(_key(finding), needed)) < needed
-        else finding
-        for finding in findings
-    ]
-
-
-def _with_job(findings: list[Finding], memory: state.NodeState, node: Snapshot) -> list[Finding]:
-    """An epilog names its job in what the prolog had not found, unless it is on another job's GPU."""
-    if node.job is None:
-        return findings
-    record = memory.jobs[node.job.id]
-    if node.phase == "prolog":
-        memory.jobs[node.job.id] = record._replace(known=tuple(map(_key, findings)))
-        return findings
-    others = {gpu.address for gpu in node.gpus} - {gpu.address for gpu in node.gpus_of(node.job.gpus)}
-    return [
-        finding
-        if finding.job or finding.status is Status.UNKNOWN or _key(finding) in record.known
-        or (node.job.gpus and finding.device in others)
-        else finding._replace(job=node.job.id, message=f"{finding.message} during job {node.job.id}")
-        for finding in findings
-    ]  # fmt: skip
-
-
-def _confirmed(
-    findings: list[Finding],
-    flickering: set[str],
-    look_again: Callable[[set[str]], list[Finding]],
+def _with_memory(
+    memory: NodeState,
+    node: Snapshot,
+    profile: Profile,
     settings: GateSettings,
-    deadline: float,
-) -> list[Finding]:
-    """A failure that is gone at a later reading is only a warning. One that cannot be read again stands."""
-    doubted = standing = {_key(f) for f in findings if f.check in flickering and f.status is Status.FAIL}
-    for _ in range(settings.confirm_samples - 1):
-        if not standing or deadline - time.monotonic() < settings.nvml_silence_seconds:
-            break
-        time.sleep(settings.confirm_interval_seconds)
-        again = look_again({key.partition(" ")[0] for key in standing} | {"driver", "driver-hang"})
-        if not any(finding.check in ("driver", "driver-hang") for finding in again):
-            standing = standing & {_key(f) for f in again if f.status is Status.FAIL or f.observed}
-    return [
-        finding._replace(status=Status.WARN, message=f"{finding.message}, but only for a moment")
-        if finding.status is Status.FAIL and _key(finding) in doubted - standing
-        else finding
-        for finding in findings
-    ]
+    overlapped: bool,
+    steps: processes.Steps | None,
+) -> Snapshot:
+    """Folds the reading into the node's state, and returns it with what the state knows."""
+    job = job_tracking.current_job(node.phase)
+    if node.pci or node.gpus or profile.name or profile.gpus:  # a CPU node has no use for the log
+        node = node._replace(kernel=track_kernel_log(memory, node, job))
+    risen = tracking.track_counters(memory, node, settings.boot_grace_seconds, overlapped)
+    tracking.track_cards(memory, node)
+    if job:
+        node = node._replace(job=job_tracking.track_job(memory, node, job, risen))
+    return job_tracking.with_jobs(memory, tracking.with_state(memory, node), steps)

@@ -1,57 +1,91 @@
 """One reading of everything but the kernel's log, which needs the node's cursor."""
 
 import time
+from typing import NamedTuple
 
+from slurm_gpucheck import vendors
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.general import GateSettings
 from slurm_gpucheck.config.profiles import Profile
+from slurm_gpucheck.model.last_healthy import LastHealthy
 from slurm_gpucheck.model.snapshot import PciDevice, Process, Snapshot
-from slurm_gpucheck.probes import commands, host, pci, ports, processes
+from slurm_gpucheck.node import identity, last_healthy
+from slurm_gpucheck.node.profile_choice import Hardware, choose
+from slurm_gpucheck.node.state_format import NodeState
+from slurm_gpucheck.probes import commands, host, pci, port_groups, ports, processes
 from slurm_gpucheck.system.child import Child, Send
 from slurm_gpucheck.system.locations import node_name
-from slurm_gpucheck.vendors.nvidia import nvml
+from slurm_gpucheck.vendors import registry
+from slurm_gpucheck.vendors.registry import Bus, ReadRequest
 
 INVENTORY = "inventory"  # as a phase: all ports and versions too
 _PROCESS_SECONDS = 3.0
 
 
-def gather(
-    config: Config,
-    profile: Profile,
-    phase: str,
-    reader: Child,
-    deadline: float,
-    bus: tuple[PciDevice, ...],
-    fabric_manager: int = 0,
-) -> Snapshot:
-    """`reader` is NVML's child; `fabric_manager` is the pid that it last had. All waits overlap."""
-    settings, inventory = config.section(GateSettings), phase == INVENTORY
-    network_by = ports.start(profile, inventory)
-    mounts_by = host.start_mounts(() if inventory else (*settings.mounts, *profile.mounts))
-    commands_by = commands.start(config.commands, phase)
-    machine = host.read_host()
-    if profile.fabric_manager or any(device.kind == "nvswitch" for device in bus):
-        machine = machine._replace(fabric_manager=processes.fabric_manager(fabric_manager))
+def chosen_profile(config: Config, bus: Bus, memory: NodeState) -> Profile:
+    hardware = Hardware(bus, host.product(), pci.count_nics)
+    return choose(config, node_name(), hardware, memory.profile, memory.host_lists)
 
-    driver, gpus = nvml.collect(reader, deadline, settings.nvml_silence_seconds)
-    if driver.gpu_count is not None and not driver.hung_call:
-        bus = pci.with_absences(bus, {gpu.address for gpu in gpus}, deadline)
-    network = network_by(deadline)
-    nics = [PciDevice(port.address, "nic") for port in network.ports if port.address]
-    pids = {pid for gpu in gpus for pid in gpu.pids} if phase != "periodic" else set()
-    return Snapshot(
-        node_name(),
-        phase,
-        host.boot_id(),
-        host.uptime(),
-        driver._replace(version=host.driver_version()),
-        nvml.with_addresses(gpus, bus),
-        pci.with_links([*bus, *nics], acs=inventory or profile.acs == "off"),
-        network,
-        machine._replace(mounts=mounts_by(deadline)),
-        _processes(sorted(pids), deadline),
-        commands=commands_by(deadline),
-    )
+
+class Gatherer(NamedTuple):
+    """Reads this node, as often as a check needs. What it learns on the way goes into `memory`'s caches."""
+
+    config: Config
+    phase: str
+    deadline: float  # on the monotonic clock
+    memory: NodeState
+    profile: Profile  # with no name if it is only what the node had when last healthy
+    known: LastHealthy
+
+    @classmethod
+    def for_this_node(
+        cls, config: Config, phase: str, deadline: float, memory: NodeState, bus: Bus
+    ) -> "Gatherer":
+        known = memory.last_healthy
+        if known is None or known.product != host.product():  # a cloud node may come back as another type
+            known = LastHealthy()
+        profile = chosen_profile(config, bus, memory)
+        return cls(
+            config,
+            phase,
+            deadline,
+            memory,
+            profile if profile.name else last_healthy.as_profile(known),
+            known,
+        )
+
+    def request(self) -> ReadRequest:
+        settings = self.config.section(GateSettings)
+        just_booted = host.uptime() < settings.boot_grace_seconds
+        silence = settings.nvml_silence_seconds
+        return ReadRequest(self.profile, self.deadline, silence, self.memory.vendor_notes, just_booted)
+
+    def read(self, readers: vendors.Readers, bus: Bus, with_commands: bool = True) -> Snapshot:
+        """Everything that can block runs in a child, and all the waits overlap."""
+        profile, inventory = self.profile, self.phase == INVENTORY
+        required_mounts = (*self.config.section(GateSettings).mounts, *profile.mounts)
+        finish_network = ports.start(profile, inventory)
+        finish_mounts = host.start_mounts(() if inventory else required_mounts)
+        finish_commands = commands.start(self.config.commands if with_commands else {}, self.phase)
+
+        node = Snapshot(node_name(), self.phase, host.boot_id(), pci=bus, host=host.read_host())
+        node = registry.read_gpus(readers, node, self.request())
+        network = finish_network(self.deadline)
+        watched = network.ports if inventory else port_groups.expected_ports(profile, network.ports)
+        nics = [PciDevice(port.address, "nic") for port in watched if port.address]
+        modules = host.loaded_modules((*node.host.job_modules, *profile.modules, *self.known.modules))
+        return node._replace(
+            uptime=host.uptime(),
+            pci=pci.with_links([*node.pci, *nics], acs=inventory or profile.acs == "off"),
+            network=network,
+            host=node.host._replace(
+                mounts=finish_mounts(self.deadline), modules=(*node.host.modules, *modules)
+            ),
+            processes=_processes(sorted({pid for gpu in node.gpus for pid in gpu.pids}), self.deadline),
+            commands=finish_commands(self.deadline),
+            slurm_order=identity.slurm_order(self.config, node, self.memory.gres),
+            last_healthy=self.known,
+        )
 
 
 def _processes(pids: list[int], deadline: float) -> tuple[Process, ...]:

@@ -35,12 +35,12 @@ def add(boot_id: str, phase: str, findings: Iterable[Finding]) -> bool:
     notable = [finding for finding in findings if _is_notable(finding)]
     if not notable:
         return False
-    with state.locked() as stored:
+    with state.lock():
         try:
             entries = read()
             known = {_identity(entry.finding) for entry in entries if entry.boot_id == boot_id}
             new = [Entry(time.time(), boot_id, phase, f) for f in notable if _identity(f) not in known]
-            if not new or stored.problem:
+            if not new:
                 return False
             kept = (entries + new)[-KEPT_ENTRIES:]
             rows = [[entry.time, entry.boot_id, entry.phase, entry.finding.to_json()] for entry in kept]

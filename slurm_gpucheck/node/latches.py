@@ -4,7 +4,11 @@ from typing import NamedTuple
 
 from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.node import state
+from slurm_gpucheck.node.log_tracking import is_cured_by_reset
+from slurm_gpucheck.node.state_format import NodeState
 from slurm_gpucheck.probes import host, kmsg
+
+_GPU_COUNTERS = ("ecc_corrected", "pcie_replays", "nvlink_")
 
 
 class Mark(NamedTuple):
@@ -22,17 +26,33 @@ def mark() -> Mark:
 def clear(up_to: Mark | None = None) -> None:
     """Forgives latched faults. Raises GpucheckError if that cannot be saved.
 
-    With a mark, this follows a GPU reset: what the kernel logged after the mark still counts.
-    With none, it is a person's release: all is forgiven, and the hardware is accepted as it now is.
+    With a mark, this follows a GPU reset. It forgives only faults of the GPUs, and what the kernel logged
+    after the mark still counts. With none, it is a person's release: all is forgiven, and the hardware is
+    accepted as it now is.
     """
     with state.locked() as stored:
-        memory = stored.state
         if up_to is None:
-            memory.forgive(kmsg.last_sequence())
-            memory.profile = ""
-        elif up_to.boot_id == memory.boot_id:
-            memory.forgive(up_to.sequence)
+            _forgive_all(stored.state)
+        elif up_to.boot_id == stored.state.boot_id:
+            _forgive_gpus(stored.state, up_to.sequence)
         stored.save()
-        stored.save("repaired.json")
-    if stored.problem:
-        raise GpucheckError(stored.problem)
+    if not stored.is_saved:
+        raise GpucheckError(stored.problem or stored.notice)
+
+
+def _forgive_all(memory: NodeState) -> None:
+    """The counters' next readings become their new zero."""
+    memory.cursor = memory.forgiven_to = kmsg.last_sequence()
+    memory.events, memory.counters, memory.rises, memory.streaks = [], {}, {}, {}
+    memory.repaired, memory.was_damaged = True, False
+    memory.profile, memory.last_healthy = "", None
+
+
+def _forgive_gpus(memory: NodeState, sequence: int) -> None:
+    memory.reset_at = sequence
+    memory.events = [event for event in memory.events if not is_cured_by_reset(event, memory)]
+    for key in list(memory.counters):
+        if key.partition("/")[2].startswith(_GPU_COUNTERS):
+            del memory.counters[key]
+            memory.rises.pop(key, None)
+    memory.streaks = {}

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from slurm_gpucheck.checks.host import gpudirect_ways
-from slurm_gpucheck.checks.nic import is_active
 from slurm_gpucheck.checks.runner import Runner
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.profiles import Profile
+from slurm_gpucheck.model.gpu_states import FabricState
+from slurm_gpucheck.model.last_healthy import LastHealthy
 from slurm_gpucheck.model.results import Status
 from slurm_gpucheck.model.snapshot import Port, Snapshot
 
@@ -19,7 +19,7 @@ _SWITCHED_BOARD_SIZES = (8, 16)
 
 def faults(node: Snapshot) -> Iterator[str]:
     """Why this node is no model for others."""
-    for finding in Runner(Config()).judge(node, Profile()):
+    for finding in Runner(Config()).judge(node._replace(last_healthy=LastHealthy()), Profile()):
         unreadable = finding.status is Status.UNKNOWN and finding.check != "kernel-log"
         if finding.status is Status.FAIL or unreadable or finding.check in _TELLING_WARNINGS:
             yield finding.message
@@ -34,11 +34,15 @@ def faults(node: Snapshot) -> Iterator[str]:
     if len({port.pcie_width for port in good}) > 1:
         narrowest = min(good, key=lambda port: port.pcie_width or 0)
         yield f"{narrowest.name} has PCIe x{narrowest.pcie_width}, less than its peers"
+    generations = [port.pcie_generation for port in good]
+    slowest = min(good, key=lambda port: port.pcie_generation or 0, default=None)
+    if slowest and len(good) > 2 and generations.count(slowest.pcie_generation) == 1:
+        yield f"{slowest.name} has PCIe Gen{slowest.pcie_generation}, less than its peers"
 
 
 def compute_ports(node: Snapshot) -> list[Port]:
     """The fastest active ports. Slower ones serve storage or management, and may come and go."""
-    up = [port for port in node.network.ports if is_active(port)]
+    up = [port for port in node.network.ports if port.is_active and not port.management]
     fastest = max((port.rate or 0 for port in up), default=0)
     return [port for port in up if (port.rate or 0) == fastest]
 
@@ -51,9 +55,11 @@ def _without_address(ports: list[Port]) -> list[Port]:
 
 def _looks_like(port: Port, good: list[Port]) -> bool:
     """A compute port that is down or at half rate, as far as one node can tell."""
-    if len(good) < 3 or port.link_layer != good[0].link_layer:
+    if len(good) < 3 or port.management or port.link_layer != good[0].link_layer:
         return False
-    return (port.rate or 0) * 2 == good[0].rate if is_active(port) else port.physical_state != "Disabled"
+    if port.is_active:
+        return (port.rate or 0) * 2 == good[0].rate
+    return port.physical_state != "Disabled"
 
 
 def default_name(node: Snapshot) -> str:
@@ -63,24 +69,28 @@ def default_name(node: Snapshot) -> str:
 
 
 def profile_table(node: Snapshot, hosts: str) -> dict[str, Any]:
-    gpus, ports = node.gpus, [port for port in compute_ports(node) if port.routable_gid is not False]
+    gpus = node.gpus
+    ports = [port for port in compute_ports(node) if port.routable_gid is not False]
     redirects = {device.acs_redirect for device in node.pci} - {None}
     by_hardware = {
-        "match_gpu": sorted({device.device_id for device in node.pci if device.kind == "gpu"}),
+        "match_gpu": sorted({device.device_id for device in node.gpus_on_bus}),
         "match_product": [re.sub(r"([*?[])", r"[\1]", node.host.product)] if node.host.product else [],
     }
+    by_name = {"hosts": hosts or node.node}
     table = {
-        **({"hosts": hosts or node.node} if hosts or not gpus else by_hardware),
+        **(by_name if hosts or not gpus else by_hardware),
         "source": f"learnt from {node.node}",
         "gpus": len(gpus),
         "pcie_width": min((gpu.pcie_width or 0 for gpu in gpus), default=0),
         "nvlinks": min((sum(gpu.nvlinks) for gpu in gpus if not gpu.mig_mode), default=0),
         "power_limit_watts": min((gpu.power_limit or 0 for gpu in gpus), default=0),
+        "fabric": bool(gpus) and all(gpu.fabric_state is FabricState.COMPLETED for gpu in gpus),
+        "modules": [module for module in node.host.job_modules if gpus and module in node.host.modules],
         "fabric_manager": bool(node.host.fabric_manager),
         "ecc": _common_mode({gpu.ecc_mode for gpu in gpus}),
         "mig": _common_mode({gpu.mig_mode for gpu in gpus}),
         "acs": "off" if redirects == {False} else "",
-        "gpudirect": "either" if gpus and ports and gpudirect_ways(node.host) else "",
+        "gpudirect": "either" if gpus and ports and node.host.gpudirect else "",
         "bonds": {b.name: sum(b.members.values()) for b in node.network.interfaces if b.up and b.members},
         "ports": {layer: _group(ports, layer) for layer in {port.link_layer or "any" for port in ports}},
     }
@@ -89,14 +99,18 @@ def profile_table(node: Snapshot, hosts: str) -> dict[str, Any]:
 
 def _common_mode(modes: set[bool | None]) -> str:
     known = modes - {None}
-    return "" if len(known) != 1 else "on" if True in known else "off"
+    if len(known) != 1:
+        return ""
+    return "on" if known.pop() else "off"
 
 
 def _group(ports: list[Port], layer: str) -> dict[str, Any]:
     like = [port for port in ports if (port.link_layer or "any") == layer]
     return {
         "names": [port.name for port in like],
+        "addresses": {port.name: port.location for port in like},
         "link_layer": layer,
         "rate_gbits": like[0].rate or 0,
         "pcie_width": min(port.pcie_width or 0 for port in like),
+        "pcie_generation": min(port.pcie_generation or 0 for port in like),
     }

@@ -1,7 +1,8 @@
 """Which profile a node gets: by host list, else by its hardware, else the site's default."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
+from typing import NamedTuple
 
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.profiles import Profile, for_host, resolve, shipped_names
@@ -9,31 +10,36 @@ from slurm_gpucheck.model.errors import ConfigError
 from slurm_gpucheck.model.snapshot import PciDevice
 
 
+class Hardware(NamedTuple):
+    bus: Sequence[PciDevice]
+    product: str
+    count_nics: Callable[[], Mapping[str, int]]  # by link layer; called only if a profile asks
+
+    @property
+    def gpu_ids(self) -> list[str]:
+        return [device.device_id for device in self.bus if device.kind == "gpu" and not device.excluded]
+
+
 def choose(
-    config: Config,
-    node: str,
-    bus: Iterable[PciDevice],
-    product: str,
-    last: str = "",
-    host_lists: dict[str, bool] | None = None,
+    config: Config, node: str, hardware: Hardware, last: str = "", host_lists: dict[str, bool] | None = None
 ) -> Profile:
-    """`last` names the node's last profile: losing GPUs must not turn it into a smaller kind of node."""
+    """`last` names the node's last profile: losing parts must not turn it into a smaller kind of node."""
     try:
         listed = for_host(config.profiles, node, host_lists)
     except ConfigError as error:
         raise ConfigError(f"{config.path}: {error}") from None
     if listed:
         return listed
-    nvidia = [device for device in bus if device.kind in ("gpu", "nvswitch")]
-    gpu_ids = [device.device_id for device in nvidia if device.kind == "gpu"]
+    has_gpu_board = any(device.kind not in ("nic", "bridge") for device in hardware.bus)
     for candidates in _candidates(config):
-        if not gpu_ids and (known := next((p for p in candidates if p.name == last), None)):
+        known = next((profile for profile in candidates if profile.name == last), None)
+        if known and not hardware.gpu_ids:
             return known
-        fitting = [p for p in candidates if nvidia and _fits(p, gpu_ids, product, config.default_profile)]
-        if fitting:
+        fitting = [p for p in candidates if p.name == config.default_profile or _fits(p, hardware, last)]
+        if fitting and has_gpu_board:
             # A node can lose GPUs but not gain them: the smallest profile that is large enough.
-            least = max([len(gpu_ids), *(p.gpus for p in fitting if p.name == last)])
-            return min(fitting, key=lambda p: (p.gpus < least, abs(p.gpus - least)))
+            least = max([len(hardware.gpu_ids), *(p.gpus for p in fitting if p.name == last)])
+            return min(fitting, key=lambda p: (p.gpus < least, abs(p.gpus - least), not p.match_nics))
     return Profile()
 
 
@@ -50,12 +56,16 @@ def _candidates(config: Config) -> Iterable[list[Profile]]:
 
 
 def _has_match(profile: Profile) -> bool:
-    return bool(profile.match_gpu or profile.match_product)
+    return bool(profile.match_gpu or profile.match_product or profile.match_nics)
 
 
-def _fits(profile: Profile, gpu_ids: list[str], product: str, default: str) -> bool:
-    if profile.name == default:
-        return True
+def _fits(profile: Profile, hardware: Hardware, last: str) -> bool:
     wanted_ids = {wanted.lower().removeprefix("0x") for wanted in profile.match_gpu}
-    right_gpu = not wanted_ids or not gpu_ids or not wanted_ids.isdisjoint(gpu_ids)
-    return right_gpu and any(fnmatchcase(product.lower(), p.lower()) for p in profile.match_product or "*")
+    if wanted_ids and hardware.gpu_ids and wanted_ids.isdisjoint(hardware.gpu_ids):
+        return False
+    if not any(
+        fnmatchcase(hardware.product.lower(), glob.lower()) for glob in profile.match_product or ["*"]
+    ):
+        return False
+    needed_nics = {} if profile.name == last else profile.match_nics
+    return all(hardware.count_nics().get(layer, 0) >= least for layer, least in needed_nics.items())

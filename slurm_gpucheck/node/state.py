@@ -1,92 +1,77 @@
-"""What a node remembers between checks. It is keyed by Slurm's name, as nodes may share the folder."""
+"""The files of a node's state. They are kept by Slurm's name for it, as nodes may share the folder.
+
+While that folder is full or read-only, a spare one under /run takes its place.
+"""
 
 import fcntl
 import json
 import os
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any, NamedTuple
+from contextlib import contextmanager, suppress
+from typing import Any
 
 from slurm_gpucheck.model.errors import GpucheckError
-from slurm_gpucheck.model.results import GpuIdentity
-from slurm_gpucheck.model.snapshot import KernelEvent, Rise
+from slurm_gpucheck.node.state_format import NodeState
 from slurm_gpucheck.probes import host
-from slurm_gpucheck.system.files import write_atomically
-from slurm_gpucheck.system.locations import node_name, state_dir
+from slurm_gpucheck.system.files import make_folder, write_atomically
+from slurm_gpucheck.system.locations import node_name, rooted, state_dir
 
 VERSION = 1
-_LOCK_SECONDS = 3.0
 DAMAGED = (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError)
-_EVENT_TYPES = (str, str, int, str, str, float, float, int)
-
-
-class JobRecord(NamedTuple):
-    gpus: tuple[int, ...]
-    ended: bool = False
-    counters: dict[str, int] = {}  # those above zero at its prolog
-    known: tuple[str, ...] = ()  # what its prolog already found
-
-
-class NodeState:
-    """All but the profile's choice starts afresh with each boot. Raises one of DAMAGED for bad data."""
-
-    def __init__(self, data: dict[str, Any], boot_id: str) -> None:
-        self.boot_id = boot_id
-        self.profile = str(data.get("profile", ""))
-        self.host_lists = {hosts: bool(has) for hosts, has in data.get("host_lists", {}).items()}
-        data = data if data.get("boot_id") == boot_id else {}
-        self.saved_at = float(data.get("saved_at", 0))  # on the monotonic clock
-        self.cursor = None if data.get("cursor") is None else int(data["cursor"])
-        self.forgiven_to = int(data.get("forgiven_to", -1))  # a sequence number of the kernel's log
-        self.repaired = bool(data.get("repaired"))
-        self.fabric_manager = int(data.get("fabric_manager", 0))
-        self.events = [_event(row) for row in data.get("events", ())]
-        self.counters = {key: (int(n), float(at)) for key, (n, at) in data.get("counters", {}).items()}
-        self.rises = {
-            key: [Rise(float(start), float(end), int(amount)) for start, end, amount in rises]
-            for key, rises in data.get("rises", {}).items()
-        }
-        self.streaks = {key: int(length) for key, length in data.get("streaks", {}).items()}
-        self.jobs = {job: _job(*row) for job, row in data.get("jobs", {}).items()}
-        self.cards = {at: GpuIdentity(*map(str, row)) for at, row in data.get("cards", {}).items()}
-
-    def forgive(self, sequence: int) -> None:
-        """Forgets kernel events up to that record. The counters' next readings become their new zero."""
-        self.forgiven_to = sequence
-        self.events = [event for event in self.events if event.sequence > sequence]
-        self.counters, self.rises, self.streaks = {}, {}, {}
-        self.repaired = True
+_STATE = "state.json"
+# Written only when something latched changes. With it, a lost state neither forgets a fault nor
+# brings a repaired one back.
+_BACKUP = "repaired.json"
+_LOCK_SECONDS = 3.0
+_OWNER_ONLY = 0o600  # the files quote users' process names, the kernel's log and the config
 
 
 class Stored:
     """A node's state as it was loaded, and what stood in the way."""
 
     def __init__(self) -> None:
-        self.notice: str | None = None  # it healed itself
-        self.problem: str | None = None  # it cannot be saved
+        self.notice: str | None = None  # trouble that was worked round
+        self.problem: str | None = None  # why the state cannot be used at all
+        self.is_saved = False
+        self.state = self._load()
+        self._latched = self.state.latched()
+
+    def _load(self) -> NodeState:
         boot_id = host.boot_id()
-        self.state = NodeState({}, boot_id)
-        # The copy made at the last repair keeps a lost file from bringing repaired faults back.
-        for name in ("state.json", "repaired.json"):
+        for name in (_STATE, _BACKUP):
             try:
-                self.state = NodeState(read_file(name), boot_id)
-                return
-            except FileNotFoundError:
+                state = NodeState(read_file(name), boot_id)
+            except (FileNotFoundError, NotADirectoryError):
                 continue
             except DAMAGED:
-                self.notice = f"{path_of(name)} was damaged, and has been started afresh"
+                self.notice = f"{path_of(name)} was damaged, and has been rebuilt"
             except (OSError, GpucheckError) as error:
                 self.problem = f"node state cannot be used: {error}"
-                return
+                break
+            else:
+                if name == _BACKUP:
+                    state.jobs = {}
+                return state
+        state = NodeState({}, boot_id)
+        state.was_damaged = self.notice is not None
+        return state
 
-    def save(self, name: str = "state.json") -> None:
-        if self.problem is None:
-            self.state.saved_at = time.monotonic()
-            try:
-                write_file(name, vars(self.state))
-            except OSError as error:
-                self.problem = f"{path_of(name)} cannot be saved: {error.strerror}"
+    def save(self) -> None:
+        if self.problem:
+            return
+        self.state.saved_at = time.monotonic()
+        try:
+            if self.notice or self.state.latched() != self._latched or not os.path.exists(path_of(_BACKUP)):
+                write_file(_BACKUP, vars(self.state), durable=True)
+            self.notice = write_file(_STATE, vars(self.state)) or self.notice
+            self.is_saved = True
+        except OSError as error:
+            trouble = f"{path_of(_STATE)} cannot be saved: {error.strerror}"
+            if isinstance(error, PermissionError):  # what root's checks remember is out of this user's reach
+                self.problem = trouble
+            else:
+                self.notice = trouble
 
 
 def path_of(name: str) -> str:
@@ -96,20 +81,75 @@ def path_of(name: str) -> str:
 @contextmanager
 def locked() -> Iterator[Stored]:
     """The state, for one check at a time. Without the lock it can still be read."""
-    lock, problem = None, None
-    try:
-        os.makedirs(path_of(""), exist_ok=True)
-        lock = os.open(path_of("lock"), os.O_WRONLY | os.O_CREAT, 0o600)
-        _acquire(lock)
-    except OSError as error:
-        problem = f"node state in {path_of('')} cannot be saved: {error.strerror}"
-    try:
+    with lock() as is_held:
         stored = Stored()
-        stored.problem = stored.problem or problem
+        if not is_held:
+            stored.problem = f"node state in {path_of('')} is kept locked by another check"
         yield stored
-    finally:
-        if lock is not None:
-            os.close(lock)
+
+
+@contextmanager
+def lock() -> Iterator[bool]:
+    """Gives False if another check holds the lock too long. Where nothing can be written, none is needed."""
+    for path in (path_of("lock"), _spare_path_of("lock")):
+        try:
+            make_folder(os.path.dirname(path))
+            file = os.open(path, os.O_WRONLY | os.O_CREAT, _OWNER_ONLY)
+        except OSError:
+            continue
+        try:
+            yield _acquire(file)
+        finally:
+            os.close(file)
+        return
+    yield True
+
+
+def read_file(name: str) -> dict[str, Any]:
+    """Raises OSError, one of DAMAGED, or GpucheckError for the file of a newer release."""
+    path = _spare_path_of(name) if os.path.exists(_spare_path_of(name)) else path_of(name)
+    with open(path, "rb") as file:
+        data: dict[str, Any] = json.load(file)
+    if data["version"] > VERSION:
+        raise GpucheckError(f"{path} has format {data['version']}, from a newer release")
+    return data
+
+
+def write_file(name: str, data: dict[str, Any], durable: bool = False) -> str | None:
+    """Returns a notice if the spare folder had to take it. Raises OSError if that could not either."""
+    text = json.dumps({"version": VERSION, **data}, separators=(",", ":"))
+    path, spare = path_of(name), _spare_path_of(name)
+    try:
+        make_folder(os.path.dirname(path))
+        write_atomically(path, text, mode=_OWNER_ONLY, durable=durable)
+    except OSError as error:
+        try:
+            make_folder(os.path.dirname(spare))
+            write_atomically(spare, text, mode=_OWNER_ONLY)
+        except OSError:
+            raise error from None
+        return f"{path} cannot be saved: {error.strerror}; it is kept under /run meanwhile"
+    with suppress(OSError):
+        os.unlink(spare)
+    return None
+
+
+def _spare_path_of(name: str) -> str:
+    return rooted(f"/run/slurm-gpucheck/{state_dir().strip('/').replace('/', '-')}/{node_name()}/{name}")
+
+
+def _acquire(file: int) -> bool:
+    deadline = time.monotonic() + _LOCK_SECONDS
+    while time.monotonic() < deadline:
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            time.sleep(0.003)
+        except OSError:  # a file system with no locks
+            return True
+        else:
+            return True
+    return False
 
 
 def clear_latches() -> None:
@@ -122,38 +162,3 @@ def journal() -> list[Any]:
     from slurm_gpucheck.node.journal import read
 
     return read()
-
-
-def _acquire(lock: int) -> None:
-    deadline = time.monotonic() + _LOCK_SECONDS
-    while True:
-        try:
-            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            if time.monotonic() > deadline:
-                raise
-            time.sleep(0.003)
-
-
-def read_file(name: str) -> dict[str, Any]:
-    with open(path_of(name), "rb") as file:
-        data: dict[str, Any] = json.load(file)
-    if data["version"] > VERSION:
-        raise GpucheckError(f"{path_of(name)} has format {data['version']}, from a newer release")
-    return data
-
-
-def write_file(name: str, data: dict[str, Any]) -> None:
-    write_atomically(path_of(name), json.dumps({"version": VERSION, **data}, separators=(",", ":")))
-
-
-def _event(row: list[Any]) -> KernelEvent:
-    fixed, job = row[:8], row[10]
-    sequence = int(row[11]) if len(row) > 11 else -1
-    values: list[Any] = [kind(value) for kind, value in zip(_EVENT_TYPES, fixed, strict=True)]
-    return KernelEvent(*values)._replace(job=job and str(job), sequence=sequence)
-
-
-def _job(gpus: list[Any], ended: Any, counters: dict[str, Any], known: list[Any]) -> JobRecord:
-    numbers = {key: int(value) for key, value in counters.items()}
-    return JobRecord(tuple(map(int, gpus)), bool(ended), numbers, tuple(map(str, known)))

@@ -1,15 +1,11 @@
-"""Folding a reading into the node's state, and what the state knows back into the reading."""
+"""Following a node's error counters and its cards from one check to the next."""
 
 from slurm_gpucheck.model.results import GpuIdentity
-from slurm_gpucheck.model.snapshot import Job, KernelEvent, KernelLog, Rise, Snapshot
-from slurm_gpucheck.node.state import JobRecord, NodeState
-from slurm_gpucheck.probes import kmsg, processes
+from slurm_gpucheck.model.snapshot import Rise, Snapshot
+from slurm_gpucheck.node.state_format import LATCHED_COUNTERS, NodeState
 
 KEPT_SECONDS = 86_400.0  # the longest window that a check can use
 _KEPT_RISES = 64
-_KEPT_JOBS = 256
-# These start at zero with the boot, and one is too many: they are never forgotten, only forgiven.
-_LATCHED = ("/aer_fatal", "/ue_count")
 
 
 def counters_of(node: Snapshot) -> dict[str, int]:
@@ -28,13 +24,15 @@ def counters_of(node: Snapshot) -> dict[str, int]:
 
 
 def track_counters(state: NodeState, node: Snapshot, grace: float, overlapped: bool) -> dict[str, int]:
-    """Records and returns the rises since the last reading. A fall is a reset, and no rise.
+    """Records and returns the rises since the last reading.
+
+    A counter that fell was reset, so it shows no fault.
 
     `overlapped`: another check saved while this one read, so a lower figure may just be an older one.
     """
     risen = {}
     for key, count in counters_of(node).items():
-        latched = key.endswith(_LATCHED)
+        latched = key.endswith(LATCHED_COUNTERS)
         unseen = (0, 0.0) if latched and not state.repaired else (count, node.uptime)
         before, then = state.counters.get(key, unseen)
         if count > before and (latched or then >= grace):  # links flap while they train
@@ -46,7 +44,7 @@ def track_counters(state: NodeState, node: Snapshot, grace: float, overlapped: b
     state.rises = {
         key: rises
         for key, rises in state.rises.items()
-        if key.endswith(_LATCHED) or any(rise.end > node.uptime - KEPT_SECONDS for rise in rises)
+        if key.endswith(LATCHED_COUNTERS) or any(rise.end > node.uptime - KEPT_SECONDS for rise in rises)
     }
     return risen
 
@@ -60,59 +58,11 @@ def _thinned(rises: list[Rise]) -> list[Rise]:
     return [*rises[:at], joined, *rises[at + 2 :]]
 
 
-def track_kernel_log(state: NodeState, node: Snapshot, job: Job | None) -> KernelLog:
-    """Latches the new events, each with the job that had its GPU. Call it before `track_job`."""
-    if state.forgiven_to > (state.cursor or -1):
-        state.cursor = state.forgiven_to
-    log, state.cursor = kmsg.read(state.cursor)
-    running = {job_id: record.gpus for job_id, record in state.jobs.items() if not record.ended}
-    if job and node.phase == "epilog":
-        running[job.id] = job.gpus
-    events: dict[tuple[object, ...], KernelEvent] = {}
-    for event in state.events:
-        kmsg.merge(events, event)
-    for event in log.events:
-        kmsg.merge(events, event._replace(job=_job_behind(event, node, running)))
-    state.events = list(events.values())
-    return log._replace(events=tuple(state.events))
-
-
-def _job_behind(event: KernelEvent, node: Snapshot, running: dict[str, tuple[int, ...]]) -> str | None:
-    if event.pid and (job := processes.job_of(event.pid)):
-        return job
-    gpu = node.gpu_at(event.address)
-    return next((job for job, indices in reversed(running.items()) if gpu in node.gpus_of(indices)), None)
-
-
-def track_job(state: NodeState, node: Snapshot, job: Job, risen: dict[str, int]) -> Job:
-    """Notes a job's start or end. At its end, returns it with what rose while it ran."""
-    counters = {key: count for key, count in counters_of(node).items() if count}
-    record = state.jobs.pop(job.id, None)
-    if node.phase == "prolog":
-        state.jobs[job.id] = JobRecord(job.gpus, counters=counters)
-    else:
-        if record and not record.ended:
-            risen = {key: count - record.counters.get(key, 0) for key, count in counters.items()}
-        state.jobs[job.id] = JobRecord(job.gpus, ended=True, known=record.known if record else ())
-        job = job._replace(changes={key: amount for key, amount in risen.items() if amount > 0})
-    state.jobs = dict(list(state.jobs.items())[-_KEPT_JOBS:])
-    return job
-
-
 def track_cards(state: NodeState, node: Snapshot) -> None:
     for gpu in (gpu for gpu in node.gpus if gpu.address and gpu.serial):
         state.cards[gpu.address] = GpuIdentity(gpu.address, gpu.serial, gpu.uuid or "", gpu.name or "")
 
 
 def with_state(state: NodeState, node: Snapshot) -> Snapshot:
-    ended = {job for job, record in state.jobs.items() if record.ended}
-    return node._replace(
-        running_jobs=tuple(Job(job, record.gpus) for job, record in state.jobs.items() if not record.ended),
-        cards=tuple(state.cards.values()),
-        rises={key: tuple(rises) for key, rises in state.rises.items()},
-        # A requeued job keeps its id, so a step that is seen alive outranks the record.
-        processes=tuple(
-            process._replace(job_alive=False) if process.job in ended and not process.job_alive else process
-            for process in node.processes
-        ),
-    )
+    rises = {key: tuple(rises) for key, rises in state.rises.items()}
+    return node._replace(cards=tuple(state.cards.values()), rises=rises)

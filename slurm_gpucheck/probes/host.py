@@ -1,4 +1,4 @@
-"""The host: its name for itself, NVIDIA's modules, memory errors and mounts."""
+"""The host: its name for itself, kernel modules, memory errors and mounts."""
 
 import os
 import time
@@ -10,7 +10,6 @@ from slurm_gpucheck.system import sysfs
 from slurm_gpucheck.system.child import Child, Send
 from slurm_gpucheck.system.locations import rooted
 
-_MODULES = ("nvidia", "nvidia_peermem", "nv_peer_mem", "efa_nv_peermem")
 _MOUNT_SECONDS = 5.0
 
 
@@ -28,20 +27,23 @@ def product() -> str:
     return sysfs.text(rooted("/sys/class/dmi/id/product_name")) or ""
 
 
-def driver_version() -> str | None:
-    return sysfs.text(rooted("/sys/module/nvidia/version"))
+def loaded_modules(names: Iterable[str]) -> tuple[str, ...]:
+    """Those of these kernel modules that are loaded. The long list is read only if sysfs lacks one."""
+    wanted = list(dict.fromkeys(names))
+    loaded = {name for name in wanted if os.path.isdir(rooted(f"/sys/module/{name}"))}
+    if len(loaded) < len(wanted) and os.path.exists(rooted("/proc/modules")):
+        with open(rooted("/proc/modules"), "rb") as listing:
+            loaded |= {line.partition(b" ")[0].decode(errors="replace") for line in listing}
+    return tuple(name for name in wanted if name in loaded)
 
 
 def read_host() -> Host:
     controllers = rooted("/sys/devices/system/edac/mc")
     files = [f"{mc}/{kind}_count" for mc in sysfs.names(controllers) for kind in ("ce", "ue")]
     counts = {file: sysfs.number(f"{controllers}/{file}") for file in files}
-    banner = sysfs.text(rooted("/proc/driver/nvidia/version"))
     return Host(
         product=product(),
         kernel=sysfs.text(rooted("/proc/sys/kernel/osrelease")) or "",
-        modules=tuple(module for module in _MODULES if os.path.isdir(rooted(f"/sys/module/{module}"))),
-        open_driver=None if banner is None else "Open Kernel Module" in banner,
         edac={file: count for file, count in counts.items() if count is not None},
     )
 

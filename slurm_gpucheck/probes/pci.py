@@ -1,32 +1,73 @@
-"""The PCI bus: GPUs, NVSwitches, the bridges above them, and their error counters."""
+"""The PCI bus: GPUs, their switches, NICs, the bridges above them, and their error counters."""
 
 import os
-import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from slurm_gpucheck.model.snapshot import PciDevice
 from slurm_gpucheck.system import sysfs
-from slurm_gpucheck.system.child import Child, Send
 from slurm_gpucheck.system.locations import rooted
 
-_DEVICES = "/sys/bus/pci/devices"
-_NVIDIA = "0x10de"
-_KINDS = {"0x0300": "gpu", "0x0302": "gpu", "0x0680": "nvswitch"}
-_EXTENDED_CAPABILITIES, _ACS, _ACS_REDIRECTS = 0x100, 0x0D, 0x4 | 0x8
+DEVICES = "/sys/bus/pci/devices"
+_DISPLAY_CLASS = "0x0300"
+_NIC_CLASSES = {"0x0200": "ethernet", "0x0207": "infiniband"}
+_GENERATIONS = {2.5: 1, 5.0: 2, 8.0: 3, 16.0: 4, 32.0: 5, 64.0: 6}  # by GT/s
+_MAX_LANES = 32
+_EXTENDED_CAPABILITIES = 0x100  # where their list starts in a device's config space
+_ACS_CAPABILITY = 0x0D
+_ACS_REDIRECTS = 0x4 | 0x8  # of requests, and of completions
 
 
-def read_devices() -> tuple[PciDevice, ...]:
-    """NVIDIA's GPUs and switches, in bus order."""
-    found, bus = [], rooted(_DEVICES)
+class PciIds(NamedTuple):
+    """How one vendor's devices are known on the bus."""
+
+    vendor_id: str  # such as 0x10de
+    kinds: dict[str, str]  # the start of a PCI class -> PciDevice.kind
+    driver: str  # the kernel driver of its GPUs
+
+
+def read_devices(vendors: Mapping[str, PciIds]) -> tuple[PciDevice, ...]:
+    """These vendors' GPUs and switches, in bus order."""
+    names = {ids.vendor_id: name for name, ids in vendors.items()}
+    found, bus = [], rooted(DEVICES)
     for address in sysfs.names(bus):
         folder = f"{bus}/{address}"
-        if sysfs.text(f"{folder}/vendor") != _NVIDIA or os.path.lexists(f"{folder}/physfn"):
+        vendor = names.get(sysfs.text(f"{folder}/vendor") or "")
+        if vendor is None or os.path.lexists(f"{folder}/physfn"):
             continue
-        if kind := _KINDS.get((sysfs.text(f"{folder}/class") or "")[:6]):
-            device_id = (sysfs.text(f"{folder}/device") or "").removeprefix("0x")
-            taken = kind == "gpu" and sysfs.link_name(f"{folder}/driver") not in (None, "nvidia")
-            found.append(PciDevice(address, kind, device_id, excluded=taken))
+        pci_class = _class_of(folder)
+        if kind := vendors[vendor].kinds.get(pci_class):
+            device = PciDevice(
+                address,
+                kind,
+                device_id=(sysfs.text(f"{folder}/device") or "").removeprefix("0x"),
+                excluded=kind == "gpu" and driver_of(address) not in (None, vendors[vendor].driver),
+                vendor=vendor,
+                drives_a_display=pci_class == _DISPLAY_CLASS,
+            )
+            found.append(device)
     return tuple(found)
+
+
+def count_nics() -> dict[str, int]:
+    """The NICs on the bus, by link layer, whether or not their driver is loaded."""
+    bus = rooted(DEVICES)
+    classes = [_class_of(f"{bus}/{address}") for address in sysfs.names(bus)]
+    return {layer: classes.count(pci_class) for pci_class, layer in _NIC_CLASSES.items()}
+
+
+def driver_of(address: str) -> str | None:
+    return sysfs.link_name(rooted(f"{DEVICES}/{address}/driver"))
+
+
+def link_width(folder: str) -> int | None:
+    """A virtual function has no link of its own, and reads 0 or 255."""
+    width = sysfs.number(f"{folder}/current_link_width")
+    return width if width and width <= _MAX_LANES else None
+
+
+def link_generation(folder: str) -> int | None:
+    return _GENERATIONS.get(sysfs.leading_number(f"{folder}/current_link_speed") or 0)
 
 
 def normal_address(address: str) -> str:
@@ -45,32 +86,13 @@ def with_links(devices: Iterable[PciDevice], acs: bool) -> tuple[PciDevice, ...]
     return tuple(device._replace(aer=_aer(address)) for address, device in found.items())
 
 
-def with_absences(devices: tuple[PciDevice, ...], seen: set[str], deadline: float) -> tuple[PciDevice, ...]:
-    """Marks those GPUs unseen by NVML that are absent on purpose."""
-    unseen = [d.address for d in devices if d.kind == "gpu" and not d.excluded and d.address not in seen]
-    if not unseen:
-        return devices
-
-    def explain(send: Send) -> None:  # these files take the driver's lock
-        for address in unseen:
-            send((address, _absence(address)))
-
-    absences = dict(Child(explain).messages(min(deadline, time.monotonic() + 2)))
-    return tuple(device._replace(**absences.get(device.address, {})) for device in devices)
-
-
-def _absence(address: str) -> dict[str, bool]:
-    lines = (sysfs.text(rooted(f"/proc/driver/nvidia/gpus/{address}/information")) or "").splitlines()
-    facts = {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
-    bound = sysfs.link_name(rooted(f"{_DEVICES}/{address}/driver")) == "nvidia"
-    device_file = rooted(f"/dev/nvidia{facts.get('Device Minor')}")
-    kept_from_us = os.path.exists(rooted("/dev/nvidiactl")) and not os.access(device_file, os.R_OK)
-    return {"excluded": facts.get("GPU Excluded") == "Yes", "hidden": bound and kept_from_us}
+def _class_of(folder: str) -> str:
+    return (sysfs.text(f"{folder}/class") or "")[:6]
 
 
 def _bridges_above(address: str) -> list[str]:
     try:
-        path = os.readlink(rooted(f"{_DEVICES}/{address}"))
+        path = os.readlink(rooted(f"{DEVICES}/{address}"))
     except OSError:
         return []
     return [part for part in path.split("/")[:-1] if part.count(":") == 2]
@@ -79,7 +101,7 @@ def _bridges_above(address: str) -> list[str]:
 def _aer(address: str) -> dict[str, int]:
     totals = {}
     for severity in ("correctable", "nonfatal", "fatal"):
-        words = (sysfs.text(rooted(f"{_DEVICES}/{address}/aer_dev_{severity}")) or "").split()
+        words = (sysfs.text(rooted(f"{DEVICES}/{address}/aer_dev_{severity}")) or "").split()
         if words and words[-1].isdecimal():  # the last line is the total
             totals[severity] = int(words[-1])
     return totals
@@ -88,14 +110,15 @@ def _aer(address: str) -> dict[str, int]:
 def _redirects(bridge: str) -> bool | None:
     """None where the bridge has no ACS, or only root may read it."""
     try:
-        with open(rooted(f"{_DEVICES}/{bridge}/config"), "rb", buffering=0) as config:
+        with open(rooted(f"{DEVICES}/{bridge}/config"), "rb", buffering=0) as config:
             offset, visited = _EXTENDED_CAPABILITIES, set()
             while offset >= _EXTENDED_CAPABILITIES and offset not in visited:
                 visited.add(offset)
                 entry = int.from_bytes(os.pread(config.fileno(), 8, offset), "little")
-                if entry & 0xFFFF == _ACS:
-                    return bool(entry >> 48 & _ACS_REDIRECTS)
-                offset = entry >> 20 & 0xFFC
+                capability, control = entry & 0xFFFF, entry >> 48
+                if capability == _ACS_CAPABILITY:
+                    return bool(control & _ACS_REDIRECTS)
+                offset = (entry >> 20) & 0xFFC  # of the next capability
     except OSError:
         pass
     return None

@@ -11,8 +11,9 @@ if TYPE_CHECKING:
     from typing import Any
 
 Send = Callable[[object], None]
+DIED = "its process died"
 _SIGKILL = 9  # the signal module takes a millisecond to import
-_HEADER = 4
+_HEADER_BYTES = 4  # each message starts with its length
 
 
 class Child:
@@ -27,43 +28,62 @@ class Child:
         if self._pid == 0:
             _serve(work, writer)
         os.close(writer)
-        self.outcome = "running"  # then: ended, silent, late, or the text of its exception
+        self._unread = b""
+        self.outcome = "running"  # then: ended, silent, late, DIED, or the text of its exception
 
     def messages(self, deadline: float, silence: float = 1e9) -> "Iterator[Any]":
         """What it sends until it ends, is silent too long, or the monotonic deadline passes."""
-        poller, pending = select.poll(), b""
-        poller.register(self._pipe)
         try:
             while self.outcome == "running":
-                left = max(0.0, deadline - time.monotonic())
-                if not poller.poll(min(silence, left) * 1000):
-                    self.outcome = "silent" if silence <= left else "late"
-                elif chunk := os.read(self._pipe, 1 << 16):
-                    pending += chunk
-                else:
-                    self.outcome = "its process died"
-                while len(pending) >= (end := _HEADER + int.from_bytes(pending[:_HEADER], "big")):
-                    (last, message), pending = marshal.loads(pending[_HEADER:end]), pending[end:]
-                    if last:
-                        self.outcome = message
-                    else:
-                        yield message
+                yield from self.receive(deadline, silence)
         finally:
             self.abandon()
 
+    def receive(self, deadline: float, silence: float = 1e9) -> "list[Any]":
+        """Waits once, and returns what has come. The caller ends the child with `abandon` or `release`."""
+        poller = select.poll()
+        poller.register(self._pipe)
+        left = max(0.0, deadline - time.monotonic())
+        if not poller.poll(min(silence, left) * 1000):
+            self.outcome = "silent" if silence <= left else "late"
+            return []
+        chunk = os.read(self._pipe, 1 << 16)
+        if not chunk:
+            self.outcome = DIED
+        self._unread += chunk
+        return self._whole_messages()
+
+    def _whole_messages(self) -> "list[Any]":
+        messages: list[Any] = []
+        while True:
+            end = _HEADER_BYTES + int.from_bytes(self._unread[:_HEADER_BYTES], "big")
+            if len(self._unread) < end:
+                return messages
+            is_outcome, message = marshal.loads(self._unread[_HEADER_BYTES:end])
+            self._unread = self._unread[end:]
+            if is_outcome:
+                self.outcome = message
+            else:
+                messages.append(message)
+
     def abandon(self) -> None:
-        """Never waits: a process stuck in a driver outlives even SIGKILL."""
+        """Kills it and never waits: a process stuck in a driver outlives even SIGKILL."""
         if self._pid:
-            os.close(self._pipe)
-            os.kill(self._pid, _SIGKILL)
-            os.waitpid(self._pid, os.WNOHANG)
-            self._pid = 0
+            pid = self.release()
+            os.kill(pid, _SIGKILL)
+            os.waitpid(pid, os.WNOHANG)
+
+    def release(self) -> int:
+        """Stops listening, and returns its pid. It runs on until it next tries to send."""
+        pid, self._pid = self._pid, 0
+        os.close(self._pipe)
+        return pid
 
 
 def _serve(work: Callable[[Send], object], writer: int) -> None:
-    def send(message: "Any", last: bool = False) -> None:
-        data = marshal.dumps((last, message))
-        os.write(writer, len(data).to_bytes(_HEADER, "big") + data)
+    def send(message: "Any", is_outcome: bool = False) -> None:
+        data = marshal.dumps((is_outcome, message))
+        os.write(writer, len(data).to_bytes(_HEADER_BYTES, "big") + data)
 
     try:
         null = os.open(os.devnull, os.O_RDWR)
@@ -72,8 +92,8 @@ def _serve(work: Callable[[Send], object], writer: int) -> None:
         os.closerange(3, writer)
         os.closerange(max(3, writer + 1), 4096)
         work(send)
-        send("ended", last=True)
+        send("ended", is_outcome=True)
     except BaseException as error:
-        send(f"{type(error).__name__}: {error}", last=True)
+        send(f"{type(error).__name__}: {error}", is_outcome=True)
     finally:
         os._exit(0)

@@ -21,12 +21,32 @@ def read_text(path: "str | os.PathLike[str]", limit: int, errors: str = "strict"
     return text.removeprefix("\ufeff")
 
 
-def write_atomically(path: "str | os.PathLike[str]", text: str) -> None:
-    """Readers see the old file or the new one, and a full disk leaves the old one."""
+def make_folder(path: "str | os.PathLike[str]", mode: int = 0o755) -> None:
+    """With its missing parents. Each new one gets `mode`, whatever the umask."""
+    if not os.path.isdir(path):
+        make_folder(os.path.dirname(os.path.abspath(path)), mode)
+        try:
+            os.mkdir(path, mode)
+        except FileExistsError:  # another process was quicker
+            return
+        os.chmod(path, mode)
+
+
+def write_atomically(
+    path: "str | os.PathLike[str]", text: str, *, mode: int = 0o644, durable: bool = False
+) -> None:
+    """Readers see the old file or the new one, and a full disk leaves the old one.
+
+    The umask can narrow `mode`, but not widen it. A `durable` file survives a power cut.
+    """
     partial = f"{path}.{os.getpid()}.partial"
     try:
-        with open(partial, "w", encoding="utf-8") as file:
+        descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode)
+        with open(descriptor, "w", encoding="utf-8") as file:
             file.write(text)
+            if durable:
+                file.flush()
+                os.fsync(descriptor)
         os.replace(partial, path)
     except OSError:
         if os.path.lexists(partial):

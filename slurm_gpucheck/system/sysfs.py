@@ -21,6 +21,12 @@ def number(path: str) -> int | None:
     return int(value) if value and value.isdecimal() else None
 
 
+def leading_number(path: str) -> float | None:
+    """The figure in `400 Gb/sec (4X NDR)` or `2.5 GT/s`."""
+    word = (text(path) or "").partition(" ")[0]
+    return float(word) if word.replace(".", "", 1).isdecimal() else None
+
+
 def names(folder: str) -> list[str]:
     """Shorter names first, so that mlx5_2 comes before mlx5_10."""
     try:

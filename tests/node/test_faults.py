@@ -55,7 +55,7 @@ FAULTS = [
     ("recovery-action", "fail reset", GPU1, nvml(recovery_action=1)),
     ("recovery-action", "fail reboot", GPU1, nvml(recovery_action=2)),
     ("temperature", "fail inspect", GPU1, nvml(temperature0=91)),
-    ("temperature", "fail inspect", GPU1, nvml(margin=-2)),
+    ("temperature", "fail inspect", GPU1, nvml(margin=-2, temperature0=84)),
     ("temperature", "warn none", GPU1, nvml(memory_temperature=93)),
     ("slowdown", "fail inspect", GPU1, nvml(clock_reasons=0x48)),
     ("power-brake", "fail inspect", GPU1, nvml(clock_reasons=0x88)),
@@ -90,6 +90,16 @@ FAULTS = [
     ("port-flaps", "fail inspect", "mlx5_3", file(f"{PORT}/counters/link_downed", 3)),
     ("port-errors", "fail inspect", "mlx5_3", file(f"{PORT}/counters/symbol_error", 65535)),
     ("edac", "fail inspect", "mc0", file("sys/devices/system/edac/mc/mc0/ue_count", 1)),
+    ("compute-mode", "fail config", GPU1, nvml(compute_mode=2)),
+    ("compute-mode", "warn config", GPU1, nvml(compute_mode=3)),
+    ("modules", "warn config", "nvidia_uvm", file("proc/modules", "nvidia 4096 0 - Live 0x0")),
+    ("port-pcie-speed", "fail inspect", "mlx5_3", file(f"{PCI}/0000:63:00.0/current_link_speed", "16 GT/s")),
+    ("fabric", "fail reset", GPU1, nvml(fabric_state=0)),
+    ("disk", "fail inspect", "nvme4", logged("nvme nvme4: Disabling device after reset failure: -19")),
+    ("file-system", "fail inspect", "md0", logged("EXT4-fs (md0): Remounting filesystem read-only")),
+    ("lockup", "fail reboot", "cpu 3", logged("watchdog: Watchdog detected hard LOCKUP on cpu 3")),
+    ("host-memory", "fail inspect", None, logged("Memory failure: 0xe16677: already hardware poisoned")),
+    ("kernel-oops", "fail reboot", "nvidia", logged("Oops: 0000 [#1] SMP", "RIP: 0010:f+0x1/0x2 [nvidia]")),
 ]
 HARMLESS = {
     "repaired errors": nvml(ecc_unc_total=4, ecc_cor_total=900, remap_cor=3, remap_unc=1),
@@ -103,7 +113,8 @@ HARMLESS = {
     "an Xid in a process's name": logged(f"audit: comm={XID.format(79, 'forged')}"),
 }
 # These need more than one change to the node, and have tests of their own.
-ELSEWHERE = "driver-hang leftover-process job-changes roce-gid efa bond interface acs gpudirect mounts"
+ELSEWHERE = """driver-hang leftover-process job-changes roce-gid efa bond interface acs gpudirect mounts
+gpu-runtime gpu-hidden leftover-memory port-mtu"""
 
 
 def found(report):

@@ -149,4 +149,4 @@ def test_a_newer_releases_state_is_left_as_it_is(node):
 def test_a_full_disk_neither_drains_nor_crashes(node):
     fill = f"mount -t tmpfs -o size=4k none {node.state_dir}; cat /dev/zero >{node.state_dir}/x; "
     done = node.hook("prolog", before=["unshare", "--mount", "sh", "-c", fill + 'exec "$@"', "sh"])
-    assert done.returncode == 0 and "unknown" in done.stdout and "No space left" in done.stdout
+    assert done.returncode == 0 and "warn" in done.stdout and "No space left" in done.stdout

@@ -117,7 +117,7 @@ WORD(ComputeMode, "compute_mode") WORD(VirtualizationMode, "virtualization")
 WORD(CurrPcieLinkGeneration, "pcie_gen") WORD(MaxPcieLinkGeneration, "pcie_gen_max")
 WORD(GpuMaxPcieLinkGeneration, "pcie_gen_max") WORD(CurrPcieLinkWidth, "pcie_width")
 WORD(MaxPcieLinkWidth, "pcie_width_max") WORD(PcieReplayCounter, "pcie_replays")
-WORD(RetiredPagesPendingStatus, "retired_pending")
+WORD(C2cModeInfoV, "c2c") WORD(RetiredPagesPendingStatus, "retired_pending")
 WIDE(CurrentClocksEventReasons, "clock_reasons") WIDE(CurrentClocksThrottleReasons, "clock_reasons")
 PAIR(EccMode, "ecc_mode", "ecc_mode") PAIR(MigMode, "mig", "mig")
 PAIR(CudaComputeCapability, "cc_major", "cc_minor")
@@ -191,6 +191,7 @@ int nvmlDeviceGetGpuFabricInfo(gpu_t g, fabric_t *s) {
 }
 int nvmlDeviceGetGpuFabricInfoV(gpu_t g, u32 *s) {
     word(g, "fabric_health", s + 8);
+    if (s[0] >> 24 >= 3) word(g, "fabric_summary", s + 9); /* the struct's version */
     return nvmlDeviceGetGpuFabricInfo(g, (fabric_t *)(s + 1));
 }
 
@@ -217,11 +218,14 @@ int nvmlDeviceGetFieldValues(gpu_t g, int count, field_t *fields) {
         [31] = "retired_pending", [82] = "memory_temperature", [91] = "nvlink_count",
         [94] = "pcie_replays", [142] = "remap_cor", [143] = "remap_unc", [144] = "remap_pending",
         [145] = "remap_failed", [161] = "nvlink_replay%u", [162] = "nvlink_recovery%u",
-        [163] = "nvlink_crc%u", [165] = "nvlink%u", [230] = "recovery_action",
+        [163] = "nvlink_crc%u", [165] = "nvlink%u", [219] = "nvlink_effective%u",
+        [230] = "recovery_action",
     };
+    u32 unused;
     for (field_t *f = fields; f < fields + count; f++) {
         f->type = 3; /* unsigned long long */
         f->rc = f->id < 256 && names[f->id] ? wide(g, KEY(names[f->id], f->scope), &f->value) : UNSUPPORTED;
+        if (f->id >= 161 && f->id <= 165 && !word(g, "lacks_nvlink_fields", &unused)) f->rc = UNSUPPORTED;
     }
     return OK;
 }

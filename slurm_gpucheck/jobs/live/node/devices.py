@@ -3,19 +3,20 @@
 import os
 import re
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from slurm_gpucheck.checks import xid_table
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.jobs.live.node.ranks import Rank
 from slurm_gpucheck.jobs.live.samples import DeviceEvent
 from slurm_gpucheck.model.gpu_activity import GpuActivity
 from slurm_gpucheck.model.snapshot import KernelEvent
-from slurm_gpucheck.probes import kmsg, ports
+from slurm_gpucheck.node.log_tracking import read_log
+from slurm_gpucheck.probes import ports
 from slurm_gpucheck.system import sysfs
 from slurm_gpucheck.system.locations import rooted
+from slurm_gpucheck.vendors import registry
 
 _RDMA = "/sys/class/infiniband"
 # Each counter of bytes, and its unit. InfiniBand counts in words of four bytes; the others are EFA's.
@@ -59,25 +60,19 @@ def gpu_events(
     events = [DeviceEvent(f"GPU {gpu.number}", gpu.fault, gpu.number) for gpu in gpus if gpu.fault]
     if not gpus:
         return events, None
-    log, _ = kmsg.read(None)
+    log = read_log().log
     uptime = float((sysfs.text(rooted("/proc/uptime")) or "0").split()[0])
     numbers = {gpu.address: gpu.number for gpu in gpus}
-    overrides = xid_table.overrides(config.xid, "xid")
     for event in log.events:
         if event.address in numbers and event.last >= uptime - age_seconds:
-            events.extend(_logged_fault(event, numbers[event.address], overrides))
+            events.extend(_logged_fault(event, numbers[event.address], config))
     return events, log.problem
 
 
-def _logged_fault(event: KernelEvent, number: int, overrides: Mapping[int, str]) -> Iterator[DeviceEvent]:
-    if event.kind == "off-bus":
-        yield DeviceEvent(f"GPU {number}", "has fallen off the bus", number)
-    elif event.kind == "xid":
-        verdict, meaning = xid_table.look_up("xid", event.code, event.variant)
-        verdict = overrides.get(event.code, verdict)
-        if verdict not in ("ignore", "warn"):
-            text = f"logged Xid {event.code} ({meaning})"
-            yield DeviceEvent(f"GPU {number}", text, number, is_the_jobs=verdict == "application")
+def _logged_fault(event: KernelEvent, number: int, config: Config) -> Iterator[DeviceEvent]:
+    meaning = registry.explain(event, config)
+    if meaning and meaning.verdict not in ("ignore", "warn"):
+        yield DeviceEvent(f"GPU {number}", meaning.text, number, is_the_jobs=meaning.verdict == "application")
 
 
 class _Port(NamedTuple):
@@ -115,7 +110,8 @@ class PortMeter:
 
 def _read_ports() -> dict[tuple[str, int], _Port]:
     found = {}
-    for card, number in ports.all_ports():
+    for listed in ports.listed_ports():
+        card, number = listed.device, listed.number
         folder = rooted(f"{_RDMA}/{card}/ports/{number}")
         found[card, number] = _Port(
             (sysfs.text(f"{folder}/state") or "").endswith("ACTIVE"),

@@ -4,10 +4,13 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any, cast
 
+from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.schema import Setting, setting
 from slurm_gpucheck.config.toml import shipped_table
 from slurm_gpucheck.model.errors import ConfigError
 from slurm_gpucheck.model.results import Action
+from slurm_gpucheck.model.snapshot import KernelEvent
+from slurm_gpucheck.vendors.registry import Meaning
 
 # Beside the actions, which fail the node: say nothing, warn, or warn and point at the job.
 VERDICTS = ("ignore", "warn", "application", *(action.value for action in Action if action.rank))
@@ -26,6 +29,16 @@ def look_up(kind: str, code: int, variant: str) -> tuple[str, str]:
     table = _shipped()[kind]
     entry = table.get(str(code), table["other"])
     return entry.get("by_text", {}).get(variant, entry["verdict"]), entry["meaning"]
+
+
+def explain(event: KernelEvent, config: Config) -> Meaning | None:
+    if event.kind == "off-bus":
+        return Meaning("reboot", "has fallen off the bus")
+    if event.kind != "xid":
+        return None
+    verdict, meaning = look_up("xid", event.code, event.variant)
+    verdict = overrides(config.xid, "xid").get(event.code, verdict)
+    return Meaning(verdict, f"logged Xid {event.code} ({meaning})")
 
 
 @cache

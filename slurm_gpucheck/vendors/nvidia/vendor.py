@@ -1,0 +1,37 @@
+"""NVIDIA's entry in the registry of vendors."""
+
+from slurm_gpucheck.model.snapshot import Runtime, Snapshot
+from slurm_gpucheck.probes.pci import PciIds
+from slurm_gpucheck.system.child import Child
+from slurm_gpucheck.vendors.nvidia import codes, driver_files, log_lines, nvml, xid_table
+from slurm_gpucheck.vendors.registry import ReadRequest, Vendor
+
+
+def read(reader: Child, node: Snapshot, request: ReadRequest) -> Snapshot:
+    host = driver_files.with_driver_facts(node, request)
+    driver, gpus = nvml.collect(reader, node, request)
+    bus = node.pci
+    if driver.gpu_count is not None and not driver.hung_call:
+        bus = driver_files.with_absences(bus, {gpu.address for gpu in gpus}, request.deadline)
+    driver = driver._replace(version=driver_files.driver_version())
+    return codes.interpret(
+        node._replace(driver=driver, gpus=nvml.with_addresses(gpus, bus), pci=bus, host=host)
+    )
+
+
+def start_runtime(node: Snapshot, request: ReadRequest) -> Runtime | None:
+    from slurm_gpucheck.vendors.nvidia import cuda  # a healthy prolog never needs it
+
+    return cuda.start(node, request)
+
+
+VENDOR = Vendor(
+    pci_ids=PciIds("0x10de", {"0x0300": "gpu", "0x0302": "gpu", "0x0680": "nvswitch"}, driver="nvidia"),
+    read=read,
+    log_shapes=log_lines.GPU_SHAPES,
+    crash_shapes=log_lines.CRASH_SHAPES,
+    explain=xid_table.explain,
+    exclude=driver_files.without_old_display_cards,
+    start_runtime=start_runtime,
+    interpret=codes.interpret,
+)
