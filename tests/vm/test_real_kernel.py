@@ -1,0 +1,96 @@
+"""The installed wheel under real systemd, device cgroups, Soft-RoCE and PCIe. Only the GPU is simulated."""
+
+import pytest
+
+pytestmark = pytest.mark.timeout(3600)
+GPU = "0000:03:00.0"
+
+
+def findings(report, check):
+    return [finding for finding in report["findings"] if finding["check"] == check]
+
+
+def assert_sweeper_never_restarted(cluster):
+    shown = cluster.n1.run("systemctl show gpucheck-sweeper -p ActiveState -p NRestarts").stdout
+    assert sorted(shown.split()) == ["ActiveState=active", "NRestarts=0"]
+
+
+def test_the_installation_passes_doctor_on_each_host(cluster):
+    assert_sweeper_never_restarted(cluster)
+    for guest in cluster.guests:
+        done = guest.run("gpucheck doctor", check=False)
+        assert done.returncode in (0, 1), done.stdout + done.stderr
+
+
+def test_a_gpu_that_the_cgroup_hides_is_neither_a_fault_nor_a_pass(cluster):
+    def check_in_a_job(options):
+        done = cluster.n1.run(f"srun --nodelist=n2 {options} gpucheck deep --checks=fast", check=False)
+        return done.returncode, done.stdout + done.stderr
+
+    code, output = check_in_a_job("--gres=gpu:1")
+    assert code == 0, output
+    code, output = check_in_a_job("--gres=none")
+    assert code == 3, output
+    cluster.wait_until(lambda: cluster.in_service("n2"), "the epilog")
+
+
+def test_configcheck_reads_the_gpus_through_the_cgroup(cluster):
+    nodes = cluster.gpucheck("configcheck")["nodes"]
+    assert [(node["facts"] or {}).get("gpu_count") for node in nodes] == ["1", "1"], nodes
+
+
+@pytest.mark.parametrize("profile", ["none", "learnt"])
+def test_a_port_that_goes_down_drains_its_node_until_perftest_passes(cluster, profile):
+    if profile == "learnt":
+        cluster.learn_profile()
+    cluster.run_job("n2")
+    began = cluster.now()
+
+    cluster.n2.set_link("fabric", up=False)
+    cluster.wait_until(lambda: "state DOWN" in cluster.n2.run("rdma link").stdout, "the port to go down")
+    job = cluster.submit("n2")
+    cluster.wait_for_event("n2", "failed", began)
+    assert "rxe0" in cluster.reason("n2") and "[port-state]" in cluster.reason("n2")
+    assert cluster.job_state(job) == "PENDING"
+
+    cluster.n2.set_link("fabric", up=True)
+    cluster.wait_until(lambda: cluster.job_state(job) == "COMPLETED", "the waiting job")
+    history = cluster.history("n2", began)
+    assert "resumed" in [event["kind"] for event in history["events"]]
+    assert any(m["check"] == "rdma" and m["value"] > 0 for m in history["measurements"]), history
+    assert cluster.in_service("n1")
+    assert_sweeper_never_restarted(cluster)
+
+
+def test_a_pcie_error_that_is_not_fatal_only_warns(cluster):
+    assert not findings(cluster.gpucheck("check", on=cluster.n2), "aer")
+    cluster.n2.inject_pcie_error("gpu", "nonfatal")
+    seen = findings(cluster.gpucheck("check", on=cluster.n2), "aer")
+    assert {(finding["status"], finding["device"]) for finding in seen} == {("warn", GPU)}
+    cluster.run_job("n2")
+
+
+def test_a_fatal_pcie_error_leads_to_a_reboot_and_a_resume(cluster):
+    cluster.allow_reboots()
+    began, first_boot = cluster.now(), cluster.n2.boot_id()
+    cluster.n2.inject_pcie_error("gpu", "fatal")
+    job = cluster.submit("n2")
+    cluster.wait_until(lambda: cluster.job_state(job) == "COMPLETED", "the waiting job")
+
+    assert cluster.n2.boot_id() != first_boot
+    events = cluster.history("n2", began)["events"]
+    story = [(event["kind"], event["check"]) for event in events if event["kind"] in ("drained", "remedy")]
+    assert story == [("drained", "aer"), ("remedy", "aer")]
+    assert [event["kind"] for event in events if event["kind"] in ("passed", "resumed")] == [
+        "passed",
+        "resumed",
+    ]
+    assert_sweeper_never_restarted(cluster)
+
+
+def test_losing_a_drive_that_nothing_uses_drains_nothing(cluster):
+    """It comes last, as the drive does not come back."""
+    assert cluster.n2.run("ls /sys/class/nvme").stdout == "nvme0"
+    cluster.n2.remove("nvme")
+    cluster.wait_until(lambda: not cluster.n2.run("ls /sys/class/nvme").stdout, "the drive to go")
+    cluster.run_job("n2")
