@@ -6,9 +6,12 @@ PACKAGES := slurmctld slurmd slurm-client libslurm-dev munge iproute2 iputils-pi
 LOOP_PACKAGES := slurmctld slurmd slurm-client munge iproute2 iputils-ping procps iperf3 g++
 ACCOUNTING_PACKAGES := slurmdbd slurm-wlm-mysql-plugin mariadb-server
 LOOP_TESTS ?= tests/slurm tests/sweeper tests/setup/test_doctor.py
+VM_PACKAGES := debootstrap e2fsprogs qemu-system-x86
+OLDEST_PYTHON ?= python3.10
+LOWEST_TESTS ?= -m "not slow"
 
 .PHONY: demo test test-slow lint docs benchmarks packages test-slurm-24.11
-.PHONY: test-loop test-slurm-newest test-slurmdbd
+.PHONY: test-loop test-slurm-newest test-slurmdbd test-vm test-lowest
 
 demo: .venv/.installed
 	@$(BIN)/gpucheck demo
@@ -45,6 +48,19 @@ test-loop: .venv/.installed packages
 	$(BIN)/pip install -q hypothesis pytest pytest-timeout pytest-xdist
 	slurmd -V
 	$(BIN)/pytest -q -n 2 -m slurm $(LOOP_TESTS)
+
+test-vm: .venv/.installed-dev
+	$(MAKE) packages PACKAGES="$(VM_PACKAGES)"
+	tests/vm/build-image.sh
+	GPUCHECK_VM_IMAGE=.vm $(BIN)/pytest -v tests/vm
+
+# uv, unlike pip, can choose the lowest version that pyproject.toml allows of each dependency.
+test-lowest: packages
+	$(OLDEST_PYTHON) -m venv --clear build/lowest
+	build/lowest/bin/pip install -q uv
+	build/lowest/bin/uv pip install -q --python build/lowest --resolution lowest-direct -e ".[torch]"
+	build/lowest/bin/uv pip install -q --python build/lowest build hypothesis pytest pytest-timeout selenium
+	build/lowest/bin/pytest -q $(LOWEST_TESTS)
 
 packages:
 	@if dpkg -s $(PACKAGES) >/dev/null 2>&1; then :; \
