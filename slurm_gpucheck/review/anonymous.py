@@ -1,4 +1,4 @@
-"""Removing process names from the GPU driver's messages. A user chooses that name, and it may hold commas."""
+"""Removing process names from the kernel's messages. A user chooses that name, and it may hold any text."""
 
 import re
 
@@ -17,7 +17,9 @@ _NAME_FORMS = (
     r".*",
 )
 _PROCESS_NAME = re.compile(rf"\bname=(?:{'|'.join(_NAME_FORMS)})", re.DOTALL)
+# The kernel's own messages give NAME:PID, for a lockup and for a process that met bad memory.
+_NAME_BEFORE_PID = re.compile(r"(stuck for \d+s! \[|: Killing |: Sending SIGBUS to ).*(:\d+)", re.DOTALL)
 
 
 def without_process_names(text: str) -> str:
-    return _PROCESS_NAME.sub("name=(removed)", text)
+    return _PROCESS_NAME.sub("name=(removed)", _NAME_BEFORE_PID.sub(r"\1(removed)\2", text))

@@ -8,7 +8,7 @@ from slurm_gpucheck.config import Config
 from slurm_gpucheck.history.model import Evidence
 from slurm_gpucheck.model.results import Finding
 from slurm_gpucheck.model.snapshot import Snapshot
-from slurm_gpucheck.node import fast_checks, journal
+from slurm_gpucheck.node import evidence, fast_checks, journal
 from slurm_gpucheck.probes import saved
 from slurm_gpucheck.remote.task import Task
 
@@ -34,7 +34,9 @@ class Reading(NamedTuple):
 
 @dataclass(frozen=True)
 class ReadHardware(Task[tuple[Reading, ...]]):
-    """Gives the reading of this moment first."""
+    """Gives the node as it is now, and as the last hook that found a fault saw it."""
 
     def run(self, config: Config) -> tuple[Reading, ...]:
-        return (Reading(time.time(), "now", fast_checks.read_node(config), tuple(journal.read())),)
+        now = Reading(time.time(), "now", fast_checks.read_node(config), tuple(journal.read()))
+        failure = evidence.last_failure()
+        return (now, Reading(failure.time, "when a hook failed", failure.snapshot)) if failure else (now,)

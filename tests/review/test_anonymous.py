@@ -31,3 +31,15 @@ def test_no_letter_of_any_name_is_left(name, rest):
 def test_a_name_longer_than_linux_allows_goes_too():
     line = without_process_names(f"{START}a-long-training-run, Alice Wu, GPU has fallen off the bus.")
     assert line == f"{START}(removed), GPU has fallen off the bus."
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "watchdog: BUG: soft lockup - CPU#3 stuck for 67s! [{}:4711]",
+        "MCE: Killing {}:4711 due to hardware memory corruption fault at 7f3a00",
+        "Memory failure: 0x1a2b: Sending SIGBUS to {}:4711 due to hardware memory corruption",
+    ],
+)
+def test_the_kernels_own_messages_lose_the_name_too(line):
+    assert without_process_names(line.format("a:1] Alice")) == line.format("(removed)")

@@ -4,6 +4,7 @@ import tarfile
 
 import pytest
 
+from tests.review.hidden_gpus import hide_gpus_outside_jobs
 from tests.review.hostile import HOSTILE, assert_plain
 from tests.review.printed import printed
 from tests.support.cluster import wait_until
@@ -62,13 +63,33 @@ def test_a_dead_gpu_is_explained_and_bundled_without_its_user(make_cluster):
     machine.reboot()
     machine.change(nvml={"1.handle": "!15"})
     for moment in ("after a reboot", "with the node gone"):
-        assert cluster.gpucheck("bundle", "n1", "-o", "rma.tar.gz").returncode == 0, moment
-        with tarfile.open(cluster.folder / "rma.tar.gz") as tar:
-            files = {entry.name.partition("/")[2]: tar.extractfile(entry).read().decode() for entry in tar}
+        files, _ = bundled(cluster, "n1")
         assert "79, pid=7, name=(removed)" in files["kernel.log"], moment
         assert f"serial: {SERIAL1}" in files["summary.txt"].partition(f"GPU {GPU1}")[2], moment
         assert "mcuser" not in "".join(files.values()), moment
         cluster.run("scontrol", "update", "nodename=n1", "state=down", "reason=unplugged")
+
+
+def bundled(cluster, node):
+    """The archive's files by name, and what the command said beside it."""
+    done = cluster.gpucheck("bundle", node, "-o", "rma.tar.gz")
+    assert done.returncode == 0, done.stderr
+    with tarfile.open(cluster.folder / "rma.tar.gz") as tar:
+        return {
+            entry.name.partition("/")[2]: tar.extractfile(entry).read().decode() for entry in tar
+        }, done.stderr
+
+
+def test_a_bundle_has_the_hooks_reading_of_gpus_that_a_cgroup_hides(make_cluster):
+    cluster = make_cluster(config=SUITE)
+    cluster.machines["n1"].change(nvml={"1.ecc_unc_volatile": 2})
+    cluster.machines["n1"].log("NVRM: Xid (PCI:0000:2a:00): 48, pid=7, name=run, Alice Wu, Ch 00000008")
+    cluster.health_check("n1")
+    hide_gpus_outside_jobs(cluster)
+    files, said = bundled(cluster, "n1")
+    assert "ecc_uncorrected: 2" in files["summary.txt"].partition(f"GPU {GPU1}")[2] and "hides" not in said
+    assert "name=(removed), Ch 00000008" in files["kernel.log"] and "Alice" not in "".join(files.values())
+    assert "Slurm hides the GPUs" in bundled(cluster, "n2")[1]
 
 
 def test_hostile_names_and_reasons_stay_text(make_cluster):
