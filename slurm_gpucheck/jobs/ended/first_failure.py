@@ -5,15 +5,10 @@ from typing import NamedTuple
 from slurm_gpucheck.jobs.diagnosis import Cause, Confidence, Culprit, Diagnosis, State
 from slurm_gpucheck.jobs.ended.log import Exit, Hit, Place, Speaker
 from slurm_gpucheck.jobs.ended.output import Output, is_after
+from slurm_gpucheck.jobs.ended.signatures import AMBIGUOUS, ANY_ERROR, CERTAIN, ECHO
 from slurm_gpucheck.jobs.wording import advice_to_test, culprits_in_words
 from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.system import hostlist
-
-# Weights of the signature table.
-ECHO = 1  # a peer's death gives the same line
-ANY_ERROR = 2
-AMBIGUOUS = 3  # it has more than one possible cause
-CERTAIN = 4  # from here up, no other failure brings it about
 
 
 class Failure(NamedTuple):

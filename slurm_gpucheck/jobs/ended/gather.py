@@ -9,6 +9,7 @@ import signal
 import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -34,6 +35,11 @@ _MOST_KEPT = 400_000  # lines, processes and dumps, of all files together
 _MOST_SAMPLE_BYTES = 256 * MIB
 _JSON_DUMP = re.compile(rb'^\W{0,9}\{.*"(pg_config|pg_status|collective_seq_id|profiling_name)"', re.DOTALL)
 _NOT_TEXT = re.compile(rb"[\x00-\x06\x0e-\x1a]")
+_WHY_STOPPED = {
+    "silent": f"its file system gave nothing for {_SILENT_SECONDS:.0f} s",
+    "late": f"reading took more than {_SECONDS:.0f} s",
+    "its process died": "reading it took more memory or time than a true file would",
+}
 
 
 class Owner(NamedTuple):
@@ -64,9 +70,11 @@ def gather(sources: Sequence[Source], reader: LogReader, owner: Owner | None = N
     next_file = kept = 0
     for _ in range(_MOST_CHILDREN):
         child = Child(partial(_read_all, become, sources, reader, next_file))
-        path = None
+        path, pid = None, None
         for kind, content in child.messages(deadline, _SILENT_SECONDS):
-            if kind == "file":
+            if kind == "pid":
+                pid = content
+            elif kind == "file":
                 path, next_file = content, next_file + 1
             elif kind != "alive":
                 kept += _keep(gathered, kind, content, str(path), next_file - 1)
@@ -74,14 +82,12 @@ def gather(sources: Sequence[Source], reader: LogReader, owner: Owner | None = N
                 child.abandon()
                 gathered.unread.append(f"the files after {path}: there is more than one job could leave")
                 return gathered
+        if pid and child.outcome not in ("silent", "late"):  # a stuck child may never end
+            with suppress(ChildProcessError):
+                os.waitpid(pid, 0)
         if child.outcome == "ended":
             return gathered
-        why = {
-            "silent": f"its file system gave nothing for {_SILENT_SECONDS:.0f} s",
-            "late": f"reading took more than {_SECONDS:.0f} s",
-            "its process died": "reading it took more memory or time than a true file would",
-        }
-        gathered.note_unread(path or sources[0].path, why.get(child.outcome, child.outcome))
+        gathered.note_unread(path or sources[0].path, _WHY_STOPPED.get(child.outcome, child.outcome))
         if path is None or child.outcome == "late":
             break
     gathered.unread.append("any further files: reading was given up")
@@ -128,6 +134,7 @@ def _become(owner: Owner | None) -> Callable[[], None]:
 def _read_all(
     become: Callable[[], None], sources: Sequence[Source], reader: LogReader, first: int, send: Send
 ) -> None:
+    send(("pid", os.getpid()))
     with open("/proc/self/statm", "rb") as statm:
         limit = int(statm.read().split()[0]) * resource.getpagesize() + _CHILD_MEMORY
     hard_limit = resource.getrlimit(resource.RLIMIT_AS)[1]

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 
 from slurm_gpucheck.jobs.ended import launchers
 from slurm_gpucheck.jobs.ended.log import Hit, Log, Place, Speaker
-from slurm_gpucheck.jobs.ended.signatures import Match, PatternSet, Signatures, any_of
+from slurm_gpucheck.jobs.ended.signatures import HARDWARE, Match, PatternSet, Signatures, any_of
 from slurm_gpucheck.jobs.ended.speakers import (
     RANK_IN_GROUP,
     RANK_LABEL,
@@ -32,6 +32,8 @@ _COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}[A-Za-z]")
 _STEP = re.compile(
     rb"(?i)\b(?:step|iter|iteration|epoch|batch)['\"]?[ :=\[]{1,12}(\d[\d.]{0,12})|\| {0,9}(\d{1,12})/\d+ \["
 )
+# The line before a traceback that Python prints and then goes on.
+_SURVIVED = re.compile(rb"(Exception ignored|Error in atexit|--- Logging error)[^\n]*\n[^\n]*$")
 _ERROR_WORDS = re.compile(rb"(?i)error|fail|timeout|abort|rank\d+\]:\[[EW]")
 
 
@@ -168,12 +170,18 @@ class _Reading:
 
     def _keep(self, match: Match, line: str, speaker: Speaker, place: Place, before: bytes) -> None:
         """Keeps a process's first line of each kind, or a later one if the job took steps between."""
-        fields = match.fields
+        fields, row = match.fields, self._reader.signatures.rows[match.name]
+        lead_in, _, frames = before.rpartition(b"Traceback (most")
+        lead_in = lead_in[-300:]
+        ends_traceback = all(b"  " in frame for frame in frames.splitlines()[1:])
+        if ends_traceback and _SURVIVED.search(lead_in) and row.weight < HARDWARE:
+            self._count_repeat(match.name, True)
+            return
         if "sequence" in fields and (in_group := RANK_IN_GROUP.search(line)):
             fields["rank_in_group"] = in_group[1]
-        if not self._reader.signatures.rows[match.name].blames_speaker:
+        if not row.blames_speaker:
             speaker = Speaker()
-        if fields.get("rank", "").isdecimal():
+        if re.fullmatch(r"\d{1,7}", fields.get("rank", "")):
             speaker = speaker._replace(rank=int(fields["rank"]))
         speaker = speaker._replace(
             node=fields.get("node", speaker.node), device=fields.get("device", speaker.device)
@@ -187,7 +195,7 @@ class _Reading:
                 self._note_skipped(match.name)
             text = _excerpt(line, match.start)
             in_traceback = b'File "' in before[-1500:]
-            is_chained = b"above exception" in before.rpartition(b"Traceback (most")[0][-200:]
+            is_chained = b"above exception" in lead_in
             self._hits[key] = Hit(match.name, speaker, place, text, fields, in_traceback, is_chained)
         self._count_repeat(match.name, known is not None or is_full)
 
@@ -207,5 +215,6 @@ class _Reading:
             self._finder = any_of(text for each, text in patterns if each not in self._dropped)
 
     def _note_skipped(self, name: str) -> None:
-        if name not in self._log.skipped and not name.startswith("launcher "):
+        row = self._reader.signatures.rows.get(name)
+        if row and row.role != "finished" and name not in self._log.skipped:
             self._log.skipped.append(name)

@@ -7,7 +7,7 @@ from slurm_gpucheck.config.job_diagnosis import SignatureSettings
 from slurm_gpucheck.jobs.ended.layout import Layout
 from slurm_gpucheck.jobs.ended.log import Exit, Hit, Log, Place, Speaker
 from slurm_gpucheck.jobs.ended.log_reader import STEPS_THAT_SHOW_LIFE
-from slurm_gpucheck.jobs.ended.signatures import Signatures
+from slurm_gpucheck.jobs.ended.signatures import HARDWARE, Signatures
 
 _SIGTERM = -15
 _SIGKILL = -9
@@ -20,7 +20,7 @@ class Output:
         logs: Mapping[int, Log],
         signatures: Signatures,
         job_nodes: Collection[str] = (),
-        ended_with_error: bool = False,
+        slurm_state: str | None = None,
     ) -> None:
         self.signatures = signatures
         self.layout = Layout(logs.values(), job_nodes)
@@ -42,7 +42,7 @@ class Output:
         stopped = self.first_places("stopped")  # from there on, ranks lose each other for no fault
         self.hits = [h for h in self.hits if self.row(h).role != "victim" or not is_after(h.place, stopped)]
         earlier = [hit for hit in hits if not self._is_last(hit.place) and self.row(hit).role == "fault"]
-        if fatal := self._fatal_after_all(earlier, ended_with_error):
+        if fatal := self._fatal_after_all(earlier, slurm_state):
             self.hits = sorted([fatal, *self.hits], key=lambda hit: hit.place)
         self.outlived = [hit for hit in earlier if hit is not fatal]
 
@@ -95,12 +95,16 @@ class Output:
         """Whether the job took no steps to speak of after this line."""
         return self._last_steps[place.file] - place.steps < STEPS_THAT_SHOW_LIFE
 
-    def _fatal_after_all(self, earlier: list[Hit], ended_with_error: bool) -> Hit | None:
-        """Python flushes its buffered progress after the traceback, so the error only seems outlived."""
+    def _fatal_after_all(self, earlier: list[Hit], slurm_state: str | None) -> Hit | None:
+        """Python flushes its buffered progress after the traceback, so an error can seem outlived."""
+        is_last_word = not (self.hits or self.exits or self.says_finished or slurm_state)
+        of_hardware = [hit for hit in earlier if self.row(hit).weight == HARDWARE]
+        if is_last_word and of_hardware:  # no process survives one
+            return of_hardware[-1]
         if self.with_role("fault", "timeout"):
             return None
         failed = [each for each in self.own_exits if each.code > 0]
-        if not failed and (self.exits or not ended_with_error):
+        if not failed and (self.exits or slurm_state != "failed"):
             return None
         ranks = {each.speaker.rank for each in failed} - self.victims.keys()
         for hit in reversed(earlier):

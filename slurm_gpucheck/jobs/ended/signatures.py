@@ -15,6 +15,13 @@ from slurm_gpucheck.config.schema import entries
 from slurm_gpucheck.config.toml import shipped_table
 from slurm_gpucheck.model.errors import ConfigError
 
+# The weights of faults.
+ECHO = 1  # a peer's death gives the same line
+ANY_ERROR = 2
+AMBIGUOUS = 3  # it has more than one possible cause
+CERTAIN = 4  # no other failure brings it about
+HARDWARE = 5
+
 _AUTOMATON_BYTES = 24 << 20
 
 

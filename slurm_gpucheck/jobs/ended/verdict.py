@@ -1,18 +1,18 @@
 """One verdict from all sources: output, dumps, live samples, Slurm's record and the hooks' findings."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from slurm_gpucheck.history.model import Event
-from slurm_gpucheck.jobs.diagnosis import Cause, Confidence, Diagnosis, RankFigures, RankGroup, State
+from slurm_gpucheck.jobs.diagnosis import Cause, Confidence, Culprit, Diagnosis, RankFigures, RankGroup, State
 from slurm_gpucheck.jobs.ended import record
 from slurm_gpucheck.jobs.ended.dump_judge import Dumps, judge_dumps
-from slurm_gpucheck.jobs.ended.first_failure import AMBIGUOUS, Failure, first_failure
+from slurm_gpucheck.jobs.ended.first_failure import Failure, first_failure
 from slurm_gpucheck.jobs.ended.gather import Gathered
 from slurm_gpucheck.jobs.ended.log import Speaker
 from slurm_gpucheck.jobs.ended.output import Output
-from slurm_gpucheck.jobs.ended.signatures import Signatures
+from slurm_gpucheck.jobs.ended.signatures import AMBIGUOUS, Signatures
 from slurm_gpucheck.jobs.ended.waiting import judge_waiting
 from slurm_gpucheck.jobs.live.recorded import diagnose_samples
 from slurm_gpucheck.jobs.wording import ranks_in_words
@@ -26,9 +26,7 @@ def judge(
     gathered: Gathered, signatures: Signatures, job: JobDetails | None = None, findings: Sequence[Event] = ()
 ) -> Diagnosis:
     nodes = hostlist.expand(job.nodes) if job else []
-    output = Output(
-        gathered.logs, signatures, nodes, ended_with_error=job is not None and job.state == "failed"
-    )
+    output = Output(gathered.logs, signatures, nodes, job.state if job else None)
     dumps = Dumps(gathered.dumps)
     failure = first_failure(output)
     stall = _stall(output, dumps, gathered.unread_ranks)
@@ -56,6 +54,8 @@ def judge(
             verdict, state=State.UNKNOWN, cause=Cause.UNKNOWN, confidence=Confidence.LOW, summary=summary
         )
     verdict = _with_ranks(verdict, output, stall)
+    if nodes:
+        verdict = replace(verdict, culprits=tuple(_among(nodes, verdict.culprits)))
     return replace(
         verdict,
         evidence=tuple(dict.fromkeys(evidence)),
@@ -63,6 +63,13 @@ def judge(
         job=job.id if job else None,
         nodes=tuple(nodes) or verdict.nodes,
     )
+
+
+def _among(nodes: Sequence[str], culprits: Sequence[Culprit]) -> Iterator[Culprit]:
+    """Output is a user's text, so it cannot make a suspect of a node that the job did not have."""
+    names = set(nodes)
+    for culprit in culprits:
+        yield culprit if culprit.node in names else replace(culprit, suspect_node=False)
 
 
 def _stall(output: Output, dumps: Dumps, unread_ranks: set[int]) -> Diagnosis | None:

@@ -163,7 +163,7 @@ CASES = {
     "a script says finished whatever happened": (traceback(1, KEY_ERROR) + "Training finished\n", own(1)),
     "errors that are handled or only quoted": (
         "WARNING: CUDA out of memory, retrying with a smaller batch\nUncorrectable ECC: 0\n"
-        "UserWarning: No space left on device may follow\n    raise ValueError('x')\nmean squared error: 0.1\n"
+        "UserWarning: No space left on device may follow\n    raise ValueError('x')\ntest error: 0.1\n"
         + nccl("n1", "NCCL INFO Call to connect returned Connection refused"),
         NO_FAILURE,
     ),
@@ -175,6 +175,22 @@ CASES = {
     ),
     "a full /dev/shm is not storage": (traceback(1, "OSError: /dev/shm/x: No space left on device"), own(1)),
     "a quota": (traceback(0, "OSError: [Errno 122] Disk quota exceeded"), ("failed", "storage", [0])),
+    "an exception that Python ignored": (
+        "Exception ignored in: <function __del__>\n" + traceback(0, "AttributeError: x", ""),
+        NO_FAILURE,
+    ),
+    "a true error after an ignored one": (
+        "Exception ignored in: <function __del__>\n"
+        + traceback(0, "AttributeError: x", "")
+        + f"[rank1]: {OOM}",
+        own(1),
+    ),
+    "no process outlives an ECC error": (traceback(2, ECC) + steps(1), ("failed", "gpu", [2])),
+    "an exception of another name": (traceback(2, "torch._dynamo.exc.BackendCompilerFailed: x"), own(2)),
+    "hosts with odd names": (
+        "Node failure on n[1-,]\nNode failure on ...\nNode failure on 9",
+        ("failed", "host", []),
+    ),
     "nothing": ("", NO_FAILURE),
 }
 

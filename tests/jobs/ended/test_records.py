@@ -52,6 +52,8 @@ def finding(check, status="fail"):
         ("", finding("leftover-process"), ("failed", "unknown", []), []),
         (LAUNCH_FAILURE + summary("n2.example.org", 3, 1), finding("xid"), ("failed", "gpu", [3]), ["n2"]),
         (LAUNCH_FAILURE + summary("n2", 3, 1), [], ("failed", "application", [3]), []),
+        ("srun: error: Node failure on n2", [], ("failed", "host", []), ["n2"]),
+        ("srun: error: Node failure on n9", [], ("failed", "host", []), []),  # not one of its nodes
         (KEY_ERROR, finding("xid"), ("failed", "application", [3]), []),
         (watchdog(0, 1, 2, 3), finding("off-bus"), ("failed", "gpu", []), ["n2"]),
     ],
