@@ -25,6 +25,11 @@ class WatchSettings(Section):
         "Whether the sweeper diagnoses failed jobs and tests the nodes that they point to. "
         "It does not need `enabled`.",
     )
+    read_as_root: bool = setting(
+        False,
+        "Whether root also reads the stacks and Xids that the kernel hides from a job's owner, in "
+        "`gpucheck job` too. That step runs the site's prolog beside the job.",
+    )
     ras: str = setting(
         "safe",
         "When NCCL RAS is asked about a hung job, by `gpucheck job` too. `safe`: only on versions that "

@@ -10,30 +10,35 @@ from tests.support.cluster import BIN, wait_until
 PROGRAM = Path(__file__).with_name("planted_job.py")
 
 
+def launch_line(launcher, arguments, nodes, ranks_a_node):
+    """`srun` starts a task for each rank, and `torchrun` one for each node. `mpirun` runs a C program."""
+    if launcher == "mpirun":
+        return f"mpirun --oversubscribe --mca btl self,tcp --bind-to none {arguments}"
+    if launcher == "srun":
+        return f"srun {sys.executable} {PROGRAM} {arguments}"
+    torchrun = (
+        f"{sys.executable} -m torch.distributed.run --nnodes={nodes} --nproc-per-node={ranks_a_node} "
+        "--node-rank=$SLURM_NODEID --master-addr=$MASTER_ADDR --master-port=$MASTER_PORT"
+    )
+    return f"srun --ntasks-per-node=1 --ntasks={nodes} sh -c 'exec {torchrun} {PROGRAM} {arguments}'"
+
+
 class PlantedJob:
-    """Two ranks on each node. `launcher` is `srun`, `torchrun`, or `mpi` for the variables that MPICH sets."""
+    """`backend` is one of planted_job.py's, or under `mpirun` the path of planted_job.c's program."""
 
     def __init__(
-        self, cluster, backend="socket", launcher="srun", nodes=2, options=(), setup="", ranks_a_node=2
+        self, cluster, backend="socket", launcher="srun", nodes=2, ranks_a_node=2, options=(), setup=""
     ):
-        self.cluster, self.size, self.ranks_a_node = cluster, nodes * ranks_a_node, ranks_a_node
+        self.cluster, self.ranks_a_node = cluster, ranks_a_node
         self.folder = Path(tempfile.mkdtemp(dir=cluster.folder))
         self.folder.chmod(0o777)
         self.output = self.folder / "output.txt"
-        self.plant("none", 0, wait=False)
-        program = f"{PROGRAM} {backend} {self.folder}"
-        tasks = f"srun --ntasks-per-node={ranks_a_node} --ntasks={self.size}"
-        launch = {
-            "srun": f"{tasks} {sys.executable} {program}",
-            "mpi": f"{tasks} sh -c 'PMI_RANK=$SLURM_PROCID PMI_SIZE={self.size} {sys.executable} {program}; :'",
-            "torchrun": f"srun --ntasks-per-node=1 --ntasks={nodes} sh -c 'exec {sys.executable} -m "
-            f"torch.distributed.run --nnodes={nodes} --nproc-per-node={ranks_a_node} --node-rank=$SLURM_NODEID "
-            f"--master-addr=$MASTER_ADDR --master-port=$MASTER_PORT {program}'",
-        }[launcher]
+        self.plant("none", 0)
         script = (
-            "export MASTER_ADDR=$SLURMD_NODENAME MASTER_PORT=$((20000 + SLURM_JOB_ID)) "
-            f"GLOO_SOCKET_IFNAME=eth0 NCCL_SOCKET_IFNAME=eth0\n{setup}\n{launch}"
+            "export MASTER_ADDR=$SLURMD_NODENAME MASTER_PORT=$((20000 + SLURM_JOB_ID))\n"
+            f"export GLOO_SOCKET_IFNAME=eth0 NCCL_SOCKET_IFNAME=eth0\n{setup}\n"
         )
+        script += launch_line(launcher, f"{backend} {self.folder}", nodes, ranks_a_node)
         shape = (f"--nodes={nodes}", f"--ntasks-per-node={ranks_a_node}", f"--output={self.output}")
         self.id = cluster.submit(*shape, f"--chdir={self.folder}", *options, script=script)
 
@@ -54,11 +59,11 @@ class PlantedJob:
 
         wait_until(moved, f"job {self.id} to make steps", seconds=120)
 
-    def plant(self, fault, rank, wait=True):
+    def plant(self, fault, rank):
         (self.folder / "planted").unlink(missing_ok=True)
         (self.folder / "next").write_text(f"{fault} {rank}")
         (self.folder / "next").replace(self.folder / "fault")
-        if wait and fault != "none":
+        if fault != "none":
             wait_until((self.folder / "planted").exists, f"rank {rank} to {fault}")
 
     def cure(self, rank, signal=None):

@@ -15,7 +15,7 @@ from contextlib import suppress
 from pathlib import Path
 
 BACKEND, FOLDER = sys.argv[1], Path(sys.argv[2])
-RANK = int(os.environ.get("RANK") or os.environ.get("PMI_RANK") or os.environ["SLURM_PROCID"])
+RANK = int(os.environ.get("RANK") or os.environ["SLURM_PROCID"])
 SIZE = int(os.environ.get("WORLD_SIZE") or os.environ["SLURM_NTASKS"])
 MASTER, PORT = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
 

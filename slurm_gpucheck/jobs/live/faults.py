@@ -7,7 +7,8 @@ from collections.abc import Iterator
 from slurm_gpucheck.jobs.diagnosis import Cause, Confidence, Culprit, State
 from slurm_gpucheck.jobs.live.roles import Member, Role
 from slurm_gpucheck.jobs.live.samples import DeviceEvent
-from slurm_gpucheck.jobs.live.scene import Scene, Verdict, named, ranks_text
+from slurm_gpucheck.jobs.live.scene import Scene, Verdict, named
+from slurm_gpucheck.jobs.wording import ranks_in_words
 from slurm_gpucheck.model.text import one_line
 from slurm_gpucheck.system.hostlist import fold
 
@@ -157,10 +158,10 @@ def _missing(scene: Scene) -> Verdict | None:
         return None
     if not sure_waiters and len(gone) > len(scene.waiting):
         return None
-    summary = f"The other ranks wait, and {ranks_text(gone)} no longer runs."
+    summary = f"The other ranks wait, and {ranks_in_words(gone)} no longer runs."
     advice = ("Read the end of its output for how it ended.", RESTART)
     if len(gone) > 1:  # one of them may have taken the others along
-        summary = f"The other ranks wait, and {ranks_text(gone)} no longer run. None of them stands out."
+        summary = f"The other ranks wait, and {ranks_in_words(gone)} no longer run. None of them stands out."
         return Verdict(State.HUNG, Cause.UNKNOWN, Confidence.MEDIUM, summary, (), advice)
     culprit = Culprit(gone[0], node_of_missing(scene, gone[0]), None, "its process is gone")
     return Verdict(State.HUNG, Cause.UNKNOWN, Confidence.HIGH, summary, (culprit,), advice)

@@ -10,8 +10,7 @@ _COLLECTIVE = re.compile(
     r"torch/distributed/|deepspeed/comm/|horovod/|mpi4py/|jax/experimental/multihost|torch/cuda/__init__"
 )
 _STARTING = re.compile(
-    r"init_process_group|_new_process_group_helper|rendezvous|_store_based_barrier|<frozen importlib"
-    r"|jax/_src/distributed"
+    r"init_process_group|_new_process_group_helper|rendezvous|_store_based_barrier|jax/_src/distributed"
 )
 # torch.compile leaves frames of _dynamo and _inductor under compiled code too, so only its compiler counts.
 _COMPILING = re.compile(
@@ -32,6 +31,7 @@ class Reading(NamedTuple):
     place: str = ""  # the job's own innermost line, and the library function that it calls
     in_collective: bool = False
     starts: bool = False
+    imports: bool = False
     compiles: bool = False
     saves: bool = False
     loads_data: bool = False
@@ -46,10 +46,17 @@ def read(frames: Frames) -> Reading:
         place=_place(frames),
         in_collective=bool(_COLLECTIVE.search(frames[0])),
         starts=bool(_STARTING.search(text)),
+        # A job may do all its work in a module that it imports, so its own code does not count.
+        imports="<frozen importlib" in text and _is_library(frames[0]),
         compiles=bool(_COMPILING.search(text)),
         saves=bool(_SAVING.search(text)),
         loads_data=bool(_LOADING.search(text)),
     )
+
+
+def _is_library(frame: str) -> bool:
+    file = frame.rpartition(" (")[2]
+    return "/" in file or file.startswith("<frozen")
 
 
 def _place(frames: Frames) -> str:
@@ -59,7 +66,7 @@ def _place(frames: Frames) -> str:
         if parts is None:
             break
         function, file, line = parts.groups()
-        if "/" in file or file.startswith("<frozen"):
+        if _is_library(frame):
             if function.rpartition(".")[2] not in _PLUMBING:
                 called = f", calling {function}"
             continue

@@ -8,10 +8,11 @@ from slurm_gpucheck.jobs.diagnosis import Cause, Confidence, Diagnosis, RankFigu
 from slurm_gpucheck.jobs.live.faults import stated_fault
 from slurm_gpucheck.jobs.live.lag import lag
 from slurm_gpucheck.jobs.live.ras import RasReport
-from slurm_gpucheck.jobs.live.roles import Member, Role
+from slurm_gpucheck.jobs.live.roles import GpuState, Member, Role
 from slurm_gpucheck.jobs.live.samples import Doing, NodeSample
-from slurm_gpucheck.jobs.live.scene import Scene, Verdict, ranks_text, weight, worlds
+from slurm_gpucheck.jobs.live.scene import Scene, Verdict, weight, worlds
 from slurm_gpucheck.jobs.live.stall import stall
+from slurm_gpucheck.jobs.wording import ranks_in_words
 from slurm_gpucheck.model.text import number, one_line, span
 from slurm_gpucheck.system.hostlist import fold, natural_order
 
@@ -69,7 +70,9 @@ def _nothing_wrong(scene: Scene) -> Verdict:
         summary = f"The ranks that were seen show no fault, but {fold(scene.unseen_nodes)} could not be read."
         return Verdict(State.UNKNOWN, Cause.UNKNOWN, Confidence.LOW, summary)
     if scene.output_grew or scene.moves_rdma or scene.having(Role.WORKS, Role.WRITES, Role.READS):
-        return Verdict(State.HEALTHY, Cause.NONE, Confidence.HIGH, "The job works, and no rank lags.")
+        proven = scene.output_grew or any(map(_gets_somewhere, scene.members))
+        confidence = Confidence.HIGH if proven else Confidence.MEDIUM
+        return Verdict(State.HEALTHY, Cause.NONE, confidence, "The job works, and no rank lags.")
     busy = scene.working or scene.having(Role.SPINS) or any(m.sample.cpu_percent >= 15 for m in scene.members)
     if busy and not scene.quiet_for(_LONGEST_SILENT_SPIN):
         summary = "The ranks are busy, and none stands out. A wait that spins would look the same."
@@ -81,6 +84,11 @@ def _nothing_wrong(scene: Scene) -> Verdict:
     return Verdict(
         State.UNKNOWN, Cause.UNKNOWN, Confidence.LOW, summary, (), ("Look again in a few minutes.",)
     )
+
+
+def _gets_somewhere(member: Member) -> bool:
+    """A rank that only polls for something moves too."""
+    return member.gpu_state is GpuState.WORKS or bool(member.sample.tcp_rate) or member.role is Role.WRITES
 
 
 def _groups(scene: Scene) -> tuple[RankGroup, ...]:
@@ -147,7 +155,7 @@ def _evidence(scene: Scene) -> Iterator[str]:
     if scene.ras:
         yield scene.ras.text
     if (missing := scene.missing_ranks()) and not scene.unseen_nodes:
-        yield f"No process was found for {ranks_text(missing)}."
+        yield f"No process was found for {ranks_in_words(missing)}."
 
 
 def _unread(scene: Scene) -> Iterator[str]:
@@ -156,6 +164,8 @@ def _unread(scene: Scene) -> Iterator[str]:
     for name, said in scene.unseen_nodes.items():
         nodes_by_problem[said].append(name)
     for node in scene.nodes:
+        if node.gpu_problem:
+            nodes_by_problem[f"GPU figures: {node.gpu_problem}"].append(node.node)
         for problem in node.unread:
             nodes_by_problem[problem].append(node.node)
     for problem, names in nodes_by_problem.items():

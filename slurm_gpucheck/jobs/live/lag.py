@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from slurm_gpucheck.jobs.diagnosis import Cause, Confidence, Culprit, State
 from slurm_gpucheck.jobs.live import frames
-from slurm_gpucheck.jobs.live.roles import STEADY, GpuState, Member, Role
+from slurm_gpucheck.jobs.live.roles import GpuState, Member, Role
 from slurm_gpucheck.jobs.live.samples import Doing
 from slurm_gpucheck.jobs.live.scene import Scene, Verdict, named
 from slurm_gpucheck.system.hostlist import fold
@@ -20,6 +20,7 @@ _LEAST_GAP_WHEN_STARVED = 0.6  # on crowded CPUs, ranks differ by chance
 _STARVED_SHARE = 0.15
 _FED_SM_PERCENT = 55.0  # a GPU above this is kept busy, whatever its rank's CPU does
 _SLOWER_CLOCK = 0.9
+_EVEN_WORK = "Check that the ranks have equal work. If they do, have that node tested."
 _PEER_WAITS = (Doing.SOCKET, Doing.POLL, Doing.LOCK)
 _OWN_WAITS = (Doing.TIMER, Doing.PIPE, Doing.CHILD, Doing.ASLEEP)
 
@@ -63,15 +64,17 @@ def _throttled(scene: Scene) -> Verdict | None:
 
 def _lagging(members: Sequence[Member]) -> Lag | None:
     if not _peers_spin(members):
-        if median(member.sample.connections != 0 for member in members) < 1 and not members[0].sample.is_mpi:
+        if 2 * sum(map(_talks, members)) < len(members):
             return None  # tasks that never talk hold nobody back
-        return _outliers(members, lambda member: member.share(*_PEER_WAITS)) or _by_stack(
-            members, asleep=True
-        )
+        return _outliers(members, lambda member: member.share(*_PEER_WAITS))
     sm_figures = [m.gpu.sm_percent for m in members if m.gpu and m.gpu.sm_percent is not None]
     if sm_figures and median(sm_figures) >= _FED_SM_PERCENT:
         return None
     return _outliers(members, lambda member: member.share(Doing.RUNNING, *_PEER_WAITS)) or _by_stack(members)
+
+
+def _talks(member: Member) -> bool:
+    return member.sample.connections != 0 or member.sample.is_mpi or member.share(Doing.SOCKET) > 0
 
 
 def _peers_spin(members: Sequence[Member]) -> bool:
@@ -79,18 +82,16 @@ def _peers_spin(members: Sequence[Member]) -> bool:
 
     def spins(member: Member) -> bool:
         gpu_is_busy = member.gpu is not None and (member.gpu.busy_percent or 0) >= 80
-        return gpu_is_busy or (member.sample.is_mpi and member.share(Doing.RUNNING) >= 0.7)
+        return gpu_is_busy or (member.waits_by_spinning and member.share(Doing.RUNNING) >= 0.7)
 
     return 2 * sum(map(spins, members)) >= len(members)
 
 
-def _by_stack(members: Sequence[Member], asleep: bool = False) -> Lag | None:
-    """By the time spent on the line where most ranks spend most. `asleep`: that line must be a collective."""
+def _by_stack(members: Sequence[Member]) -> Lag | None:
+    """By the time spent on the line where most ranks spend most."""
     if not all(member.stack for member in members):
         return None
     usual = Counter(member.stack for member in members).most_common(1)[0][0]
-    if asleep and not frames.read(usual).in_collective:
-        return None
     return _outliers(members, lambda member: _share_at(member, usual))
 
 
@@ -129,9 +130,9 @@ def _explained(scene: Scene, found: Lag) -> Verdict | None:
     cause, doing, advice = _cause(first, peer, place)
     culprits = tuple(_blamed(member, peer, found.gap) for member in late)
     summary = f"The others lose {found.gap:.0%} of their time waiting for {named(late)}, which {doing}."
-    confidence = (
-        Confidence.MEDIUM if len(scene.members) > 2 and first.role is not Role.COMPUTES else Confidence.LOW
-    )
+    # One rank of two may be a server, and one that only computes may prepare something once.
+    is_doubtful = len(scene.members) == 2 or first.role is Role.COMPUTES
+    confidence = Confidence.LOW if is_doubtful else Confidence.MEDIUM
     if not first.woke and not scene.output_grew:
         summary = f"The other ranks wait for {named(late)}, which {first.description}."
         return Verdict(State.HUNG, cause, Confidence.LOW, summary, culprits, (advice,))
@@ -146,13 +147,12 @@ def _extra_place(member: Member, peer: Member) -> frames.Frames:
 
 
 def _harmless(member: Member, peer: Member, reading: frames.Reading) -> str:
-    if reading.saves or (
-        member.role is Role.WRITES and member.sample.write_rate > 10 * peer.sample.write_rate
-    ):
+    writes_alone = member.role is Role.WRITES and member.sample.write_rate > 10 * peer.sample.write_rate
+    if writes_alone or (reading.saves and member.woke):
         return "writes files, as in a checkpoint"
     if reading.compiles:
         return "compiles"
-    return "is still starting" if reading.starts else ""
+    return "is still starting" if reading.starts or reading.imports else ""
 
 
 def _cause(member: Member, peer: Member, place: frames.Frames) -> tuple[Cause, str, str]:
@@ -165,27 +165,19 @@ def _cause(member: Member, peer: Member, place: frames.Frames) -> tuple[Cause, s
     if own_waits >= _LEAST_GAP / 2 or frames.read(place).loads_data:
         return Cause.APPLICATION, "sleeps", "Look at what that rank waits for, such as its data loader."
     if place and _share_at(peer, place) == 0 and member.role is not Role.READS:
-        return Cause.APPLICATION, "runs code that they do not", "Spread that work evenly over the ranks."
+        return Cause.APPLICATION, "runs extra code", "Spread that work evenly over the ranks."
     if member.sample.queued_share >= _LEAST_GAP and peer.sample.queued_share < _STARVED_SHARE / 5:
-        return (
-            Cause.HOST,
-            "waits for a CPU",
-            "Look for other processes on its cores, and check its CPU binding.",
-        )
-    return (
-        Cause.UNKNOWN,
-        "takes longer over its work",
-        "Check that the work is even. If it is, test that node.",
-    )
+        return Cause.HOST, "waits for a CPU", "Check its CPU binding, and what else runs on its cores."
+    return Cause.UNKNOWN, "takes longer over its work", _EVEN_WORK
 
 
 def _blamed(member: Member, peer: Member, gap: float) -> Culprit:
     place = _extra_place(member, peer)
     cause, doing, _ = _cause(member, peer, place)
     where = f" at {frames.read(place).place}" if place else ""
-    never_met = member.share(member.doing) >= STEADY and member.role is Role.COMPUTES
-    suspect = cause is not Cause.APPLICATION and not never_met
-    return member.blamed(f"{doing}{where}, and is late by {gap:.0%} of the time", suspect)
+    # A rank that computed throughout never met its peers, so nothing shows that its node is slower.
+    suspect = cause is not Cause.APPLICATION and member.role is not Role.COMPUTES
+    return member.blamed(f"{doing}{where}, while the others wait {gap:.0%} of the time", suspect)
 
 
 def _busiest_gpus(members: Sequence[Member]) -> Verdict | None:
@@ -203,5 +195,4 @@ def _busiest_gpus(members: Sequence[Member]) -> Verdict | None:
         for m in found.members
     )
     summary = f"The other GPUs wait for that of {named(found.members)}, which has more work or is slower."
-    advice = ("Check that the work is even. If it is, test that node.",)
-    return Verdict(State.SLOW, Cause.UNKNOWN, Confidence.LOW, summary, culprits, advice)
+    return Verdict(State.SLOW, Cause.UNKNOWN, Confidence.LOW, summary, culprits, (_EVEN_WORK,))

@@ -17,6 +17,7 @@ _BUSY_CPU_PERCENT = 15.0
 _WRITE_RATE = 32e3  # bytes a second; logs and heartbeats stay below these three
 _READ_RATE = 1e6
 _TCP_RATE = 20e3
+_PACED_WRITE_RATE = 2e3  # for a main thread that writes between short sleeps
 _LINK_RATE = 1e6
 _POLLING_SYSTEM_SHARE = 0.25
 _OUTSIDE_WAITS = (Doing.TIMER, Doing.PIPE, Doing.CHILD)
@@ -30,7 +31,7 @@ class Role(Enum):
     WRITES = "writes files"
     READS = "reads files"
     HELPED = "waits for its busy child processes"
-    AWAITS_GPU = "waits for its GPU, which only spins"
+    AWAITS_GPU = "waits for its GPU"  # which only spins
     AWAITS_PEERS = "waits for other ranks"
     BLOCKED = "is blocked"  # on a lock or in a poll, which may or may not be a wait for other ranks
     SPINS = "spins or computes"  # MPI waits look like work
@@ -115,6 +116,11 @@ class Member:
         return self.sample.wakeups > 0 or self.doing is Doing.RUNNING
 
     @property
+    def waits_by_spinning(self) -> bool:
+        """MPI does, and so does a rank with a GPU. A GPU that can be read shows whether it is waited for."""
+        return self.sample.is_mpi or (self.sample.has_gpu_open and self.gpu_state is GpuState.UNKNOWN)
+
+    @property
     def action(self) -> str:
         if self.role in (Role.AWAY, Role.BLOCKED) and self.doing in _BLOCKED_ON:
             return _BLOCKED_ON[self.doing]
@@ -141,7 +147,8 @@ class Member:
             return Role.EXITED
         if last_third == {Doing.STOPPED.value}:
             return Role.STOPPED
-        if sample.write_rate >= _WRITE_RATE:
+        paces_itself = self.doing is Doing.TIMER and self.woke
+        if sample.write_rate >= (_PACED_WRITE_RATE if paces_itself else _WRITE_RATE):
             return Role.WRITES
         if sample.read_rate >= _READ_RATE:
             return Role.READS
@@ -164,26 +171,34 @@ class Member:
     def _awaits_gpu(self) -> bool:
         if self.gpu_state is not GpuState.SPINS or len(self.sample.stacks) > 1 or self.sample.holds_gil:
             return False
+        if self._exchanges_messages() or (self.doing in _OUTSIDE_WAITS and not self.woke):
+            return False
         # On a shared GPU the kernel may be another rank's. A rank that waits for its own spins on the CPU.
         return not self.shares_gpu or self.share(Doing.RUNNING) >= STEADY
 
     def _exchanges_messages(self) -> bool:
         """A few bytes show progress, except under NCCL, whose threads send heartbeats in a hung job too."""
-        return bool(self.sample.tcp_rate) and not self.sample.nccl_version
+        if self._sends_heartbeats():
+            return bool(self.sample.tcp_rate) and len(self.sample.stacks) > 1
+        return bool(self.sample.tcp_rate)
+
+    def _sends_heartbeats(self) -> bool:
+        """NCCL may be linked statically, and PyTorch loads it in jobs that use no GPU."""
+        loads_nccl = bool(self.sample.nccl_version)
+        return self.sample.has_gpu_open or (loads_nccl and self.gpu_state is GpuState.SPINS)
 
     def _running_role(self) -> Role:
         sample = self.sample
         if self._exchanges_messages():
             return Role.WORKS
         polls = sample.system_percent >= _POLLING_SYSTEM_SHARE * sample.cpu_percent > 0
-        may_await_gpu = self.gpu is not None and self.gpu.has_strangers
-        if polls or (not sample.holds_gil and (sample.is_mpi or may_await_gpu or self.reading.in_collective)):
+        if polls or (not sample.holds_gil and (self.waits_by_spinning or self.reading.in_collective)):
             return Role.SPINS
         return Role.COMPUTES
 
     def _sleeping_role(self) -> Role:
         sample = self.sample
-        if self.woke and (self._exchanges_messages() or not (sample.connections or sample.nccl_version)):
+        if self.woke and (self._exchanges_messages() or not (sample.connections or self._sends_heartbeats())):
             return Role.WORKS
         if self.reading.in_collective or self.doing is Doing.SOCKET:
             return Role.AWAITS_PEERS

@@ -41,6 +41,8 @@ class RankSample:
     world_size: int = 0  # as the launcher says; 0 if it does not
     age_seconds: float | None = None
     gpu: int | None = None  # the `number` of one of the node's GPUs
+    runs_python: bool = False
+    has_gpu_open: bool = False  # also where its GPU cannot be told or read
     is_mpi: bool = False
     cpu_percent: float = 0.0  # all its threads
     system_percent: float = 0.0  # the part of that spent in the kernel
@@ -88,4 +90,5 @@ class NodeSample:
     rdma_rate: float | None = None  # bytes over the node's RDMA ports, other jobs' too
     addresses: tuple[str, ...] = ()  # its own ends of the ranks' connections
     output: Output | None = None
-    unread: tuple[str, ...] = ()
+    gpu_problem: str = ""  # why their figures could not be read
+    unread: tuple[str, ...] = ()  # stacks and Xids that could not be read, and why

@@ -4,13 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from ClusterShell.RangeSet import RangeSet
-
 from slurm_gpucheck.jobs.diagnosis import Cause, Confidence, Culprit, State
 from slurm_gpucheck.jobs.live.ras import RasReport
 from slurm_gpucheck.jobs.live.roles import WAITING, WORKING, Member, Role
 from slurm_gpucheck.jobs.live.samples import BATCH_WORLD, Doing, NodeSample, RankSample
-from slurm_gpucheck.model.text import one_line
+from slurm_gpucheck.jobs.wording import ranks_in_words
 
 _RDMA_RATE = 10e6  # bytes a second; a file system's own chatter stays below it
 _OUT_OF_PLAY = (Role.EXITED, Role.STOPPED, Role.STUCK)
@@ -100,15 +98,8 @@ def weight(members: Sequence[Member]) -> tuple[int, int]:
 
 def _talks(rank: RankSample) -> bool:
     """Tells a parallel program from a monitor or a shell that runs beside it."""
-    return bool(rank.nccl_version or rank.is_mpi or rank.connections)
-
-
-def ranks_text(ranks: Sequence[int]) -> str:
-    """Such as "rank 2" or "ranks 0-1,3"."""
-    if len(ranks) == 1:
-        return f"rank {ranks[0]}"
-    return f"ranks {one_line(str(RangeSet(map(str, ranks))), 60)}"
+    return bool(rank.has_gpu_open or rank.is_mpi or rank.connections)
 
 
 def named(members: Sequence[Member]) -> str:
-    return ranks_text([member.rank for member in members])
+    return ranks_in_words(member.rank for member in members)

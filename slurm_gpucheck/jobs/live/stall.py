@@ -5,18 +5,18 @@ from collections.abc import Sequence
 
 from slurm_gpucheck.jobs.diagnosis import Cause, Confidence, Culprit, State
 from slurm_gpucheck.jobs.live.faults import RESTART
-from slurm_gpucheck.jobs.live.roles import WORKING, GpuState, Member, Role
+from slurm_gpucheck.jobs.live.pauses import harmless_pause
+from slurm_gpucheck.jobs.live.roles import GpuState, Member, Role
 from slurm_gpucheck.jobs.live.samples import Doing
 from slurm_gpucheck.jobs.live.scene import Scene, Verdict, named
 
 _SURE_SECONDS = 60.0  # of silent output, after which one long step is no longer the likelier reading
 _LONGEST_COMPUTATION = 1800.0
-_LONGEST_SAVE = 1800.0
 
 
 def stall(scene: Scene) -> Verdict | None:
     """None if the job is not stalled after all."""
-    for judge in (_harmless_pause, _endless_loop):
+    for judge in (harmless_pause, _endless_loop):
         if verdict := judge(scene):
             return verdict
     if scene.working:
@@ -27,39 +27,6 @@ def stall(scene: Scene) -> Verdict | None:
     if odd:
         return _held_up_by(scene, odd)
     return _named_by_ras(scene) or _no_rank_stands_out(scene)
-
-
-def _harmless_pause(scene: Scene) -> Verdict | None:
-    """A checkpoint, a compile and a slow start all look like a hang to the ranks that wait."""
-    patient = not scene.quiet_for(_LONGEST_SAVE)
-    reasons = {
-        "writes files, as in a checkpoint": scene.having(Role.WRITES),
-        "reads files": scene.having(Role.READS),
-        "compiles": [m for m in scene.members if m.reading.compiles and (patient or m.role in WORKING)],
-        "has busy child processes, as in a compile": scene.having(Role.HELPED),
-        "saves or loads a checkpoint": [m for m in scene.members if m.reading.saves and patient],
-        "waits for a file system": scene.having(Role.STUCK),
-    }
-    for reason, members in reasons.items():
-        if members:
-            summary = f"The job is not hung: the others wait for {named(members)}, which {reason}."
-            sure = members[0].role in (Role.WRITES, Role.READS)
-            return Verdict(State.HEALTHY, Cause.NONE, Confidence.HIGH if sure else Confidence.MEDIUM, summary)
-    late = _not_yet_connected(scene)
-    if scene.is_starting or late:
-        whom = f" The others wait for {named(late)}." if late else ""
-        summary = f"The job is still starting: its ranks have not all met.{whom}"
-        state = State.HEALTHY if scene.working else State.UNKNOWN
-        cause = Cause.NONE if scene.working else Cause.UNKNOWN
-        return Verdict(state, cause, Confidence.MEDIUM, summary, (), ("Look again in a few minutes.",))
-    return None
-
-
-def _not_yet_connected(scene: Scene) -> list[Member]:
-    """Young ranks that have no connection, although all the waiting ranks have."""
-    if not all(member.sample.connections for member in scene.waiting):
-        return []
-    return [member for member in scene.members if member.is_young and member.sample.connections == 0]
 
 
 def _endless_loop(scene: Scene) -> Verdict | None:
@@ -136,9 +103,14 @@ def _held_up_by(scene: Scene, odd: Sequence[Member]) -> Verdict:
     summary = f"The other ranks wait for {named(odd)}, which did nothing for {scene.seconds:.0f} s."
     if len(odd) == 1:
         summary = f"The other ranks wait for {named(odd)}, which {odd[0].description}."
-    return Verdict(
-        State.HUNG, Cause.APPLICATION, confidence, summary, culprits, (_read_the_line(odd), RESTART)
-    )
+    advice = (*_patience(scene), _read_the_line(odd), RESTART)
+    return Verdict(State.HUNG, Cause.APPLICATION, confidence, summary, culprits, advice)
+
+
+def _patience(scene: Scene) -> tuple[str, ...]:
+    if scene.quiet_for(_SURE_SECONDS):
+        return ()
+    return (f"If one step of the job can take more than {scene.seconds:.0f} s, look again in a minute.",)
 
 
 def _standing(member: Member) -> str:
@@ -202,4 +174,4 @@ def _no_rank_stands_out(scene: Scene) -> Verdict | None:
     # An idle server waits in polls too.
     sure = on_gpus or bool(scene.having(Role.AWAITS_PEERS))
     confidence = Confidence.MEDIUM if sure else Confidence.LOW
-    return Verdict(State.HUNG, Cause.UNKNOWN, confidence, summary, (), (advice, RESTART))
+    return Verdict(State.HUNG, Cause.UNKNOWN, confidence, summary, (), (*_patience(scene), advice, RESTART))

@@ -1,15 +1,17 @@
-"""What a step inside a running job does on its nodes."""
+"""What the steps that look at a running job do on its nodes."""
 
 import time
 from dataclasses import dataclass
 
 from slurm_gpucheck.config import Config
-from slurm_gpucheck.jobs.live.node import ras_client
+from slurm_gpucheck.jobs.live.node import devices, proc, ras_client
 from slurm_gpucheck.jobs.live.node.output import written_by
 from slurm_gpucheck.jobs.live.node.ranks import job_processes, ranks_in
 from slurm_gpucheck.jobs.live.node.sampler import sample_node
+from slurm_gpucheck.jobs.live.node.stacks import StackRecorder
 from slurm_gpucheck.jobs.live.ras import RasReport
-from slurm_gpucheck.jobs.live.samples import NodeSample
+from slurm_gpucheck.jobs.live.samples import DeviceEvent, NodeSample, Stack
+from slurm_gpucheck.model.gpu_activity import GpuActivity
 from slurm_gpucheck.remote.task import Task
 from slurm_gpucheck.system.locations import node_name
 
@@ -32,6 +34,37 @@ class AskRas(Task[RasReport]):
 
     def run(self, config: Config) -> RasReport:
         return ras_client.ask_twice(ranks_in(job_processes(self.job_id, node_name())), self.seconds)
+
+
+@dataclass(frozen=True)
+class RootReading:
+    stacks: dict[int, tuple[Stack, ...]]  # by pid
+    gil_holders: frozenset[int]
+    events: tuple[DeviceEvent, ...]
+    unread: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class ReadAsRoot(Task[RootReading]):
+    """The pids come from a step that the job's owner could tamper with, so only that user's are read."""
+
+    uid: int
+    pids: tuple[int, ...]
+    gpus: tuple[GpuActivity, ...]
+    age_seconds: float  # of the ranks; older Xids are not theirs
+    seconds: float
+
+    def run(self, config: Config) -> RootReading:
+        pids = [pid for pid in self.pids if proc.real_uid(pid) == self.uid]
+        with StackRecorder(pids) as recorder:
+            time.sleep(self.seconds if pids else 0)
+            stacks = recorder.stacks()
+            gil_holders = recorder.holding_the_gil(stacks)
+        events, log_problem = devices.gpu_events(self.gpus, self.age_seconds, config)
+        unread = sorted(recorder.problems)
+        if log_problem:
+            unread.append(f"Xids: {log_problem}")
+        return RootReading(stacks, frozenset(gil_holders), tuple(events), tuple(unread))
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from slurm_gpucheck.model.text import one_line
 
 Sockets = Mapping[int, TcpSocket] | None
 _PYTHON = re.compile(r"/(lib)?python\d[\d.]*[a-z]?(\.so[\d.]*)?$")
+_GPU_FILES = ("/dev/nvidia-uvm", "/dev/kfd")
 _MPI = re.compile(r"/libmpi(ch)?[._]")
 
 
@@ -41,10 +42,6 @@ class RankMeter:
     @property
     def runs_python(self) -> bool:
         return any(map(_PYTHON.search, self._mapped))
-
-    @property
-    def only_ran(self) -> bool:
-        return self.timeline.count(Doing.RUNNING) >= 0.9 * len(self.timeline)
 
     def tick(self) -> None:
         doing = proc.doing(self.pid)
@@ -74,6 +71,8 @@ class RankMeter:
             world=one_line(self.rank.world, 100),
             world_size=self.rank.world_size,
             age_seconds=time.clock_gettime(time.CLOCK_BOOTTIME) - self.rank.main.stat.started,
+            runs_python=self.runs_python,
+            has_gpu_open=any(path.startswith(_GPU_FILES) for path in self.open_files),
             is_mpi=self.rank.launched_by_mpi or any(map(_MPI.search, self._mapped)),
             cpu_percent=100 * rate(first.cpu_seconds, last.cpu_seconds),
             system_percent=100 * rate(first.system_seconds, last.system_seconds),

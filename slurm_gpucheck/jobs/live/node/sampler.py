@@ -33,11 +33,7 @@ def sample_node(job_id: str, seconds: float, config: Config) -> NodeSample:
         ranks = [meter.sample(sockets, table) for meter in meters]
         output = output_between(first_written, written_by(tops))
         stacks = recorder.stacks()
-        # A rank that runs on one line either computes in Python or spins in a library's wait.
-        on_one_line = [
-            meter.pid for meter in meters if meter.only_ran and len(stacks.get(meter.pid, ())) == 1
-        ]
-        gil_holders = recorder.holding_the_gil(on_one_line)
+        gil_holders = recorder.holding_the_gil(stacks)
     ranks = [replace(r, stacks=stacks.get(r.pid, ()), holds_gil=r.pid in gil_holders) for r in ranks]
 
     all_gpus, gpu_problem = finish_gpus()
@@ -47,8 +43,6 @@ def sample_node(job_id: str, seconds: float, config: Config) -> NodeSample:
     gpu_events, log_problem = devices.gpu_events(gpus, age, config)
     rdma_rate, port_events = port_meter.finish([path for meter in meters for path in meter.open_files])
     unread = sorted(recorder.problems)
-    if gpu_problem:
-        unread.append(f"GPU figures: {gpu_problem}")
     if log_problem:
         unread.append(f"Xids: {log_problem}")
     own_sockets = [each for meter in meters for each in meter.own_sockets(sockets).values()]
@@ -62,6 +56,7 @@ def sample_node(job_id: str, seconds: float, config: Config) -> NodeSample:
         rdma_rate=rdma_rate,
         addresses=tuple(sorted({each.local_address for each in own_sockets if each.established})),
         output=output,
+        gpu_problem=gpu_problem,
         unread=tuple(unread),
     )
 

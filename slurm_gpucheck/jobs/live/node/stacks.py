@@ -6,11 +6,12 @@ import signal
 import sys
 import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 
 from slurm_gpucheck.jobs.live import pyspy
-from slurm_gpucheck.jobs.live.samples import Stack
+from slurm_gpucheck.jobs.live.node import proc
+from slurm_gpucheck.jobs.live.samples import Doing, Stack
 from slurm_gpucheck.system import sysfs
 from slurm_gpucheck.system.process import Program
 
@@ -49,8 +50,9 @@ class StackRecorder(ExitStack):
                 self.problems.add(f"Python stacks: {_why(ended.errors)}")
         return found
 
-    def holding_the_gil(self, pids: Iterable[int]) -> set[int]:
-        """Those whose main thread runs Python at this moment."""
+    def holding_the_gil(self, stacks: Mapping[int, tuple[Stack, ...]]) -> set[int]:
+        """Of the ranks that run on a single line, those that run Python there and not a library's wait."""
+        pids = [pid for pid, seen in stacks.items() if len(seen) == 1 and proc.doing(pid) is Doing.RUNNING]
         dumps = {pid: self._start("dump", pid, "--json") for pid in pids}
         deadline, holders = time.monotonic() + _FINISH_SECONDS, set()
         for pid, program in dumps.items():
