@@ -22,3 +22,12 @@ class GpuActivity:
     link_rate: float | None = None  # bytes a second over NVLink
     throttled: str = ""  # what held its clocks down for most of the time, other than the power cap
     fault: str = ""  # such as "has fallen off the bus"
+
+
+@dataclass(frozen=True)
+class ActivityReport:
+    """One vendor's GPUs on a node."""
+
+    gpus: tuple[GpuActivity, ...] = ()
+    problem: str = ""  # why they could not be read
+    driver_is_silent: bool = False

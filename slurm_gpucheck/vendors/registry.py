@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Callable
 from functools import cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from slurm_gpucheck import vendors
 from slurm_gpucheck.config import Config
@@ -13,6 +13,9 @@ from slurm_gpucheck.probes import pci
 from slurm_gpucheck.probes.kmsg import LogShape
 from slurm_gpucheck.probes.pci import PciIds
 from slurm_gpucheck.system.child import Child
+
+if TYPE_CHECKING:  # a hook never loads it
+    from slurm_gpucheck.model.gpu_activity import ActivityReport
 
 Bus = tuple[PciDevice, ...]
 
@@ -42,6 +45,8 @@ class Vendor(NamedTuple):
     crash_shapes: tuple[LogShape, ...] = ()  # only a reboot or a release forgives these
     # For the diagnosis of a job. None: the event is not one of its own.
     explain: Callable[[KernelEvent, Config], Meaning | None] | None = None
+    # For a running job: begins to sample its GPUs for some seconds. Calling the result ends that.
+    sample_activity: Callable[[float], Callable[[], "ActivityReport"]] | None = None
     # Marks as excluded those of its cards that are not there for jobs.
     exclude: Callable[[Bus], Bus] | None = None
     # Really starts the library that jobs use. None: that library was not found.

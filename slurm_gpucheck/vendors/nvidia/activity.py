@@ -7,10 +7,9 @@ from contextlib import suppress
 from statistics import fmean
 from typing import Any
 
-from slurm_gpucheck.model.gpu_activity import GpuActivity
+from slurm_gpucheck.model.gpu_activity import ActivityReport, GpuActivity
 from slurm_gpucheck.system.child import Child, Send
 
-NO_ANSWER = "NVML gave no answer"
 _INTERVAL_SECONDS = 0.25
 _GRACE_SECONDS = 2.0
 _GPU_IS_LOST = 15
@@ -27,18 +26,17 @@ _THROTTLES = {
 }
 
 
-def start(seconds: float) -> Callable[[], tuple[list[GpuActivity], str]]:
-    """Begins to sample. Call the result for the GPUs, and for why they could not be read, if so."""
+def start(seconds: float) -> Callable[[], ActivityReport]:
     deadline = time.monotonic() + seconds
     child = Child(lambda send: _sample(send, deadline))
 
-    def finish() -> tuple[list[GpuActivity], str]:
-        gpus = [GpuActivity(**fields) for fields in child.messages(deadline + _GRACE_SECONDS)]
+    def finish() -> ActivityReport:
+        gpus = tuple(GpuActivity(**fields) for fields in child.messages(deadline + _GRACE_SECONDS))
         if child.outcome == "ended":
-            return gpus, ""
+            return ActivityReport(gpus)
         if child.outcome in ("silent", "late"):
-            return gpus, NO_ANSWER
-        return gpus, f"NVML could not be read: {child.outcome}"
+            return ActivityReport(gpus, "NVML gave no answer", driver_is_silent=True)
+        return ActivityReport(gpus, f"NVML could not be read: {child.outcome}")
 
     return finish
 

@@ -1,10 +1,16 @@
 """NVIDIA's entry in the registry of vendors."""
 
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
 from slurm_gpucheck.model.snapshot import Runtime, Snapshot
 from slurm_gpucheck.probes.pci import PciIds
 from slurm_gpucheck.system.child import Child
 from slurm_gpucheck.vendors.nvidia import codes, driver_files, log_lines, nvml, xid_table
 from slurm_gpucheck.vendors.registry import ReadRequest, Vendor
+
+if TYPE_CHECKING:
+    from slurm_gpucheck.model.gpu_activity import ActivityReport
 
 
 def read(reader: Child, node: Snapshot, request: ReadRequest) -> Snapshot:
@@ -25,12 +31,19 @@ def start_runtime(node: Snapshot, request: ReadRequest) -> Runtime | None:
     return cuda.start(node, request)
 
 
+def sample_activity(seconds: float) -> Callable[[], "ActivityReport"]:
+    from slurm_gpucheck.vendors.nvidia import activity  # no hook needs it
+
+    return activity.start(seconds)
+
+
 VENDOR = Vendor(
     pci_ids=PciIds("0x10de", {"0x0300": "gpu", "0x0302": "gpu", "0x0680": "nvswitch"}, driver="nvidia"),
     read=read,
     log_shapes=log_lines.GPU_SHAPES,
     crash_shapes=log_lines.CRASH_SHAPES,
     explain=xid_table.explain,
+    sample_activity=sample_activity,
     exclude=driver_files.without_old_display_cards,
     start_runtime=start_runtime,
     interpret=codes.interpret,

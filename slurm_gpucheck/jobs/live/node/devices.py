@@ -3,14 +3,14 @@
 import os
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.jobs.live.node.ranks import Rank
 from slurm_gpucheck.jobs.live.samples import DeviceEvent
-from slurm_gpucheck.model.gpu_activity import GpuActivity
+from slurm_gpucheck.model.gpu_activity import ActivityReport, GpuActivity
 from slurm_gpucheck.model.snapshot import KernelEvent
 from slurm_gpucheck.node.log_tracking import read_log
 from slurm_gpucheck.probes import ports
@@ -26,6 +26,18 @@ _TRAFFIC = {
     "hw_counters/tx_bytes": 1,
     "hw_counters/rx_bytes": 1,
 }
+
+
+def start_sampling_gpus(seconds: float) -> Callable[[], ActivityReport]:
+    """Calling the result gives the report of the vendor that has GPUs here."""
+    vendors = registry.all_vendors().values()
+    finishers = [vendor.sample_activity(seconds) for vendor in vendors if vendor.sample_activity]
+
+    def finish() -> ActivityReport:
+        reports = [each() for each in finishers]
+        return max(reports, key=lambda report: (len(report.gpus), report.problem), default=ActivityReport())
+
+    return finish
 
 
 def gpu_of(rank: Rank, gpus: Sequence[GpuActivity]) -> GpuActivity | None:

@@ -15,13 +15,12 @@ from slurm_gpucheck.jobs.live.node.stacks import StackRecorder
 from slurm_gpucheck.jobs.live.samples import NodeSample, RankSample
 from slurm_gpucheck.model.gpu_activity import GpuActivity
 from slurm_gpucheck.system.locations import node_name
-from slurm_gpucheck.vendors.nvidia import activity
 
 _TICK_SECONDS = 0.04
 
 
 def sample_node(job_id: str, seconds: float, config: Config) -> NodeSample:
-    finish_gpus = activity.start(seconds)
+    finish_gpus = devices.start_sampling_gpus(seconds)
     tops = job_processes(job_id, node_name())
     first_sockets, table = tcp_sockets(), proc.Table()
     meters = [RankMeter(rank, first_sockets, table) for rank in ranks_in(tops)]
@@ -36,8 +35,8 @@ def sample_node(job_id: str, seconds: float, config: Config) -> NodeSample:
         gil_holders = recorder.holding_the_gil(stacks)
     ranks = [replace(r, stacks=stacks.get(r.pid, ()), holds_gil=r.pid in gil_holders) for r in ranks]
 
-    all_gpus, gpu_problem = finish_gpus()
-    ranks, gpus = _with_gpus(ranks, meters, all_gpus)
+    activity = finish_gpus()
+    ranks, gpus = _with_gpus(ranks, meters, activity.gpus)
     gpus = [_without_pids(gpu, job_id) for gpu in gpus]
     age = max((rank.age_seconds or 0.0 for rank in ranks), default=0.0)
     gpu_events, log_problem = devices.gpu_events(gpus, age, config)
@@ -51,12 +50,12 @@ def sample_node(job_id: str, seconds: float, config: Config) -> NodeSample:
         seconds=seconds,
         ranks=tuple(ranks),
         gpus=tuple(gpus),
-        driver_is_silent=gpu_problem == activity.NO_ANSWER,
+        driver_is_silent=activity.driver_is_silent,
         events=(*gpu_events, *port_events),
         rdma_rate=rdma_rate,
         addresses=tuple(sorted({each.local_address for each in own_sockets if each.established})),
         output=output,
-        gpu_problem=gpu_problem,
+        gpu_problem=activity.problem,
         unread=tuple(unread),
     )
 
