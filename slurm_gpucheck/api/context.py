@@ -31,6 +31,10 @@ def load_config(path: str | os.PathLike[str] | None = None) -> Config:
         from slurm_gpucheck.checks.runner import Runner
 
         Runner(config)  # validates those four tables
+    if "job_diagnosis" in config.tables:
+        from slurm_gpucheck.jobs.ended.signatures import Signatures
+
+        Signatures(config)  # validates the patterns
     try:
         _validate_profiles(config)
     except ConfigError as error:

@@ -26,6 +26,7 @@ SECTIONS = {
     "notify": "operations.NotifySettings",
     "sweeper": "sweeper.SweeperSettings",
     "watch": "watch.WatchSettings",
+    "job_diagnosis": "job_diagnosis.JobDiagnosisSettings",
     "deep": "deep.DeepSettings",
     "scan": "scan.ScanSettings",
     "storage": "storage.StorageSettings",
