@@ -61,9 +61,13 @@ def looking():
             time.sleep(time.time() - began)
             rests.append((looks[-1][1], time.time()))
         steps = job.steps
-        losses = [pace(steps, [look]) / pace(steps, [rest]) - 1 for look, rest in zip(looks, rests, strict=True)]
+        losses = [
+            pace(steps, [look]) / pace(steps, [rest]) - 1 for look, rest in zip(looks, rests, strict=True)
+        ]
         error = statistics.stdev(losses) / LOOKS**0.5
-        print(f"{backend}: a step takes {statistics.fmean(losses):+.2%} (standard error {error:.2%}) during a look")
+        print(
+            f"{backend}: a step takes {statistics.fmean(losses):+.2%} (standard error {error:.2%}) during a look"
+        )
         seconds = [end - start for start, end in looks]
         print(f"a verdict takes {statistics.median(seconds):.1f} s, and at most {max(seconds):.1f} s")
 

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from slurm_gpucheck.checks import Action, Finding, Profile, Snapshot, check, fail, unknown, warn
+from slurm_gpucheck.checks.kernel_log import events, judged
 from slurm_gpucheck.model.gpu_states import DriverFault, GpuTrouble, Recovery
 
 _RECOVERIES = {
@@ -109,3 +110,6 @@ def recovery_action(node: Snapshot, profile: Profile) -> Iterator[Finding]:
             yield fail(gpu, f"needs {need}, says the driver", action)
         elif gpu.recovery_action in _MILD_RECOVERIES:
             yield warn(gpu, f"needs {_MILD_RECOVERIES[gpu.recovery_action]}, says the driver")
+    if not any(gpu.recovery_action in _RECOVERIES for gpu in node.gpus):  # else that one is meant
+        for event in events(node, "reset-required"):
+            yield from judged(node, event, "a GPU needs a reset, says the driver's log", "reset")

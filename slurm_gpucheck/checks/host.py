@@ -27,7 +27,8 @@ def aer(
     ours = {device.address for device in node.pci}
     for event in events(node, "aer"):
         matters = event.variant == "fatal" and event.address in ours
-        yield from judged(node, event, f"{event.variant} PCIe error logged", "reboot" if matters else "warn")
+        once = event._replace(times=1)  # each error has one or two lines, so only the counters count them
+        yield from judged(node, once, f"{event.variant} PCIe error logged", "reboot" if matters else "warn")
 
 
 @check("acs", settles=True)

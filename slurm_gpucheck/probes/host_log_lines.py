@@ -10,7 +10,7 @@ _AER_SEVERITY = r"Uncorrect\w+ \((?P<variant>Fatal|Non-Fatal)\)"
 _NIC_FAULTS = (
     r"health compromised|unrecoverable|firmware internal error|Fatal error \d+ detected"
     r"|health recovery failed|timeout\. Will cause a leak|cmd_exec timeout|health poll failed"
-    r"|(?P<variant>High [Tt]emperature)"
+    r"|(?P<variant>High [Tt]emperature|insufficient power)"
 )
 _MLX5_WARNING_SEVERITY = 4  # as in syslog, a higher number is milder
 # Users' own images are mounted from these, so their errors say nothing of the node.

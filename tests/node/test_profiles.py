@@ -75,3 +75,28 @@ def test_a_config_change_can_be_tried_on_saved_snapshots(make_node, learnt_profi
     (saved / "n1.json").write_text("{")
     done = elsewhere.gpucheck("check", "--replay", saved)
     assert done.returncode == 3 and "n1.json" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("product", "nic_class", "nics", "profile"),
+    [
+        ("Google Compute Engine", "0x020000", 5, "a3-highgpu-8g"),
+        ("Google Compute Engine", "0x020000", 9, "a3-megagpu-8g"),
+        ("Virtual Machine", "0x020000", 1, None),
+        ("Virtual Machine", "0x020700", 8, "azure-nd-h100-v5"),
+    ],
+)
+def test_auto_tells_machine_types_apart_by_their_nics(node, product, nic_class, nics, profile):
+    node.config.write_text('profile = "auto"\n[gate]\nconfirm_samples = 1\n')
+    node.change(remove=["sys/class/infiniband/*", "sys/bus/pci/devices/0000:6*"])
+    for number in range(nics):
+        node.node.pci(f"0000:00:{number:02x}.0", "0x1ae0", "0x0042", nic_class)
+    node.change(files={"sys/class/dmi/id/product_name": product})
+    report = node.check()
+    assert report["profile"] == profile
+    without_their_driver = "gpucheck: config 0 of 8 compute ports are present [port-state]"
+    assert report["reason"] == (without_their_driver if profile == "azure-nd-h100-v5" else "")
+
+
+def test_a_p4d_has_the_older_pcie():
+    assert Config({"profile": "aws-p4d"}).profiles["aws-p4d"].pcie_generation == 3

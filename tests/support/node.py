@@ -40,6 +40,11 @@ class SimulatedNode(Machine):
         assert done.returncode == ("pass", "warn", "fail", "unknown").index(report["status"]), done.stderr
         return report
 
+    def evaluate(self, imports, expression):
+        """The value of a Python expression on this node."""
+        command = [BIN / "python", "-c", f"import json; {imports}; print(json.dumps({expression}))"]
+        return json.loads(subprocess.check_output(command, env=self.environment()))
+
     def learn(self):
         done = self.gpucheck("learn")
         assert done.returncode == 0, done.stderr

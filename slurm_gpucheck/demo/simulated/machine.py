@@ -55,6 +55,19 @@ class Machine:
                     del entries[key]
         self.write()
 
+    def rename(self, names: Mapping[str, str]) -> None:
+        """Gives devices other names, as a boot does that finds them in another order."""
+
+        def renamed(path: str) -> str:
+            return "/".join(names.get(part, part) for part in path.split("/"))
+
+        old = self.node
+        self.node = Node(old.nvml)
+        self.write()
+        self.node.files = {renamed(path): content for path, content in old.files.items()}
+        self.node.links = {renamed(path): target for path, target in old.links.items()}
+        self.write()
+
     def log(self, *lines: str, prefix: int = KERNEL_WARNING, lost: int = 0) -> None:
         """Appends kernel records, after `lost` that were overwritten."""
         log = str(self.node.files["dev/kmsg"])

@@ -101,6 +101,9 @@ GPU_SHAPES = (
     LogShape("off-bus", "fallen", rf"NVRM: (?:GPU (?:at )?|The NVIDIA GPU ){ADDRESS}.*fallen off the bus"),
     LogShape("off-bus", "fallen", r"NVRM: fallen off the bus", _with_gpu_named_before),
     LogShape("gpu-init", "RmInit", rf"NVRM: (?:GPU {ADDRESS}: )?RmInitAdapter failed"),
+    LogShape(
+        "reset-required", "RESET_REQ", r"NVRM: (?:GPU\d+ )?nv(?:Assert|Check).*\[NV_ERR_RESET_REQUIRED\]"
+    ),
 )
 # Where the crash was, on x86 and on Arm, or a caller. The kernel puts "?" before a frame that it doubts.
 CRASH_SHAPES = (
