@@ -1,18 +1,12 @@
 """The answer about one job: its state, the cause, and the ranks at fault."""
 
 from dataclasses import dataclass, field
-from enum import Enum
 from typing import Any
 
-from slurm_gpucheck.model.results import SCHEMA
+from slurm_gpucheck.model.results import SCHEMA, Word
 
 
-class _Word(str, Enum):
-    def __str__(self) -> str:
-        return str(self.value)
-
-
-class State(_Word):
+class State(Word):
     HEALTHY = "healthy"
     HUNG = "hung"
     SLOW = "slow"
@@ -24,7 +18,7 @@ class State(_Word):
         return {"healthy": 0, "slow": 1, "hung": 2, "failed": 2, "unknown": 3}[self.value]
 
 
-class Cause(_Word):
+class Cause(Word):
     NONE = "none"
     APPLICATION = "application"
     GPU = "gpu"
@@ -34,7 +28,7 @@ class Cause(_Word):
     UNKNOWN = "unknown"
 
 
-class Confidence(_Word):
+class Confidence(Word):
     LOW = "low"  # the evidence allows other readings
     MEDIUM = "medium"  # inferred, as from the one rank that is silent
     HIGH = "high"  # stated by the evidence, or shown by two sources

@@ -6,11 +6,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-import jinja2
-
 from slurm_gpucheck.jobs import wording
 from slurm_gpucheck.jobs.diagnosis import Diagnosis, RankFigures
-from slurm_gpucheck.model.text import number, one_line
+from slurm_gpucheck.model.text import number
+from slurm_gpucheck.system import templates
 
 _SHADES = 8
 _GROUP_COLOURS = 7  # further groups share one
@@ -31,14 +30,7 @@ class RankMap(NamedTuple):
 
 
 def render(diagnosis: Diagnosis) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=_printable,
-    )
+    environment = templates.environment(Path(__file__).parent)
     environment.filters |= {"ranks": wording.ranks_in_words, "nodes": wording.nodes_in_words}
     titles = dict.fromkeys(title for rank in diagnosis.ranks for title in rank.figures)
     maps = [_heat_map(diagnosis, title) for title in titles]
@@ -51,12 +43,6 @@ def render(diagnosis: Diagnosis) -> str:
         blamed={culprit.rank for culprit in diagnosis.culprits},
         is_numbered=len(diagnosis.ranks) <= _MOST_NUMBERED,
     )
-
-
-def _printable(value: object) -> object:
-    if value is None:
-        return ""
-    return one_line(value) if isinstance(value, str) else value
 
 
 def _group_map(diagnosis: Diagnosis) -> RankMap:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import jinja2
 from markupsafe import Markup, escape
 
 from slurm_gpucheck.history.model import Measured
@@ -17,6 +16,7 @@ from slurm_gpucheck.review.fleet import Fleet
 from slurm_gpucheck.review.outage import Outage
 from slurm_gpucheck.review.peers import Comparison
 from slurm_gpucheck.review.suspects import Suspect
+from slurm_gpucheck.system import templates
 from slurm_gpucheck.system.hostlist import fold
 
 # A CSS class -> its label in the map's key.
@@ -49,14 +49,7 @@ class _Tile(NamedTuple):
 
 
 def render(page: Page) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(Path(__file__).parent),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        finalize=_printable,
-    )
+    environment = templates.environment(Path(__file__).parent)
     environment.filters |= {"clock": clock, "span": span, "number": number, "fold": fold}
     environment.filters |= {"commands": _with_commands, "base64": _base64}
     return environment.get_template("report.html").render(
@@ -65,12 +58,6 @@ def render(page: Page) -> str:
         partitions=_tiles_by_partition(page.fleet),
         causes=_outages_by_cause(page.fleet),
     )
-
-
-def _printable(value: object) -> object:
-    if value is None:
-        return ""
-    return one_line(value) if type(value) is str else value
 
 
 def _with_commands(text: str) -> Markup:

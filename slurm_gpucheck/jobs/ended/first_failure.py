@@ -1,5 +1,6 @@
 """The first failure in a job's output, told from the errors that followed from it."""
 
+import re
 from typing import NamedTuple
 
 from slurm_gpucheck.jobs.diagnosis import Cause, Confidence, Culprit, Diagnosis, State
@@ -27,11 +28,7 @@ def first_failure(output: Output) -> Failure | None:
     if any(output.row(hit).weight > ECHO for hit in early):
         faults = early
     first = min(faults, key=lambda hit: _precedence(hit, output))
-    alike = [
-        h
-        for h in faults
-        if (h.signature, h.fields.get("kind")) == (first.signature, first.fields.get("kind"))
-    ]
+    alike = [hit for hit in faults if _kind_of(hit) == _kind_of(first)]
     row = output.row(first)
     if row.cause == "network":
         culprits = _ends_of_failed_links(alike, output)
@@ -48,24 +45,35 @@ def first_failure(output: Output) -> Failure | None:
     advice = [row.advice] if row.advice else []
     if row.suspect_node:
         advice.append(advice_to_test(culprits))
-    confidence = Confidence.HIGH
-    if row.cause == "unknown":
-        confidence = Confidence.LOW
-    elif row.weight == ECHO or (row.weight == ANY_ERROR and not first.in_traceback):
-        confidence = Confidence.MEDIUM
-    elif row.weight == AMBIGUOUS:
-        confidence = Confidence.MEDIUM if len(alike) > 1 or not row.suspect_node else Confidence.LOW
     evidence = () if culprits else (first.text,)
+    confidence = _confidence(first, output)
     diagnosis = Diagnosis(
         State.FAILED, Cause(row.cause), confidence, summary, culprits, tuple(advice), evidence
     )
     return Failure(diagnosis, row.weight)
 
 
-def _precedence(hit: Hit, output: Output) -> tuple[int, bool, Place]:
-    """The heaviest fault comes first, then one with a known cause, then the earliest."""
+def _precedence(hit: Hit, output: Output) -> tuple[int, bool, bool, Place]:
+    """The heaviest first, then a known cause, then a line that peers do not print, then the earliest."""
     row = output.row(hit)
-    return -row.weight, row.cause == "unknown", hit.place
+    return -row.weight, row.cause == "unknown", row.spreads, hit.place
+
+
+def _kind_of(hit: Hit) -> tuple[str, str]:
+    """Two exceptions are alike if they begin with the same words."""
+    if "kind" not in hit.fields:
+        return hit.signature, ""
+    message = hit.text[hit.text.find(hit.fields["kind"]) :]
+    return hit.signature, re.sub(r"\d+", "0", message)[:40]
+
+
+def _confidence(first: Hit, output: Output) -> Confidence:
+    row = output.row(first)
+    if row.cause == "unknown" or (row.weight == AMBIGUOUS and row.suspect_node):
+        return Confidence.LOW
+    if row.weight >= CERTAIN or (row.weight == ANY_ERROR and first.in_traceback):
+        return Confidence.HIGH
+    return Confidence.MEDIUM
 
 
 def first_exit(output: Output) -> Exit | None:
@@ -135,7 +143,8 @@ def _fatal_exits(output: Output, printed: list[Hit]) -> list[Hit]:
 def _culprits(alike: list[Hit], faults: list[Hit], output: Output) -> tuple[Culprit, ...]:
     first, row = alike[0], output.row(alike[0])
     ranked = {hit.speaker.rank: hit for hit in reversed(alike) if hit.speaker.rank is not None}
-    if row.spreads and len({(hit.speaker.rank, hit.speaker.pid) for hit in ranked.values() or alike}) > 1:
+    processes = {hit.speaker.pid for hit in alike} - {None}
+    if row.spreads and max(len(ranked), len(processes)) > 1:
         nodes = {hit.speaker.node for hit in alike} - {None}
         if len(nodes) > 1 or not row.suspect_node:
             return ()
@@ -145,11 +154,8 @@ def _culprits(alike: list[Hit], faults: list[Hit], output: Output) -> tuple[Culp
             _culprit(ranked[rank].speaker, ranked[rank].text, row.suspect_node) for rank in sorted(ranked)
         )
     if speaker := _rank_behind_unlabelled(alike, faults, output):
-        return (
-            _culprit(
-                speaker._replace(device=first.speaker.device or speaker.device), first.text, row.suspect_node
-            ),
-        )
+        device = first.speaker.device or speaker.device
+        return (Culprit(speaker.rank, speaker.node, device, first.text, row.suspect_node),)
     by_node = {(node, hit.speaker.device): hit for hit in reversed(alike) for node in _nodes(hit)}
     return tuple(
         Culprit(None, node, device, hit.text, row.suspect_node)
@@ -196,8 +202,9 @@ def _ends_of_failed_links(alike: list[Hit], output: Output) -> tuple[Culprit, ..
     suspect = output.row(alike[0]).suspect_node
     links: dict[frozenset[str], Hit] = {}
     for hit in alike:
-        peer = hit.fields.get("peer")
-        ends = (hit.speaker.node, output.layout.node_at(peer) or peer if peer else None)
+        ends = [hit.speaker.node]
+        if peer := hit.fields.get("peer"):
+            ends.append(output.layout.node_at(peer) or peer)
         links.setdefault(frozenset(end for end in ends if end), hit)
     links.pop(frozenset(), None)
     ranks = {hit.speaker.rank for hit in alike} - {None}

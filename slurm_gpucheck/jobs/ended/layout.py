@@ -57,8 +57,10 @@ class Layout:
         """Programs print the host's full name, and Slurm mostly knows the short one."""
         if node is None or node in self._job_nodes:
             return node
-        if node.partition(".")[0] in self._job_nodes:
-            return node.partition(".")[0]
+        short = node.partition(".")[0]
+        for name in (short, short.rpartition("-")[0]):  # such as gpu7-ib0, an interface's name
+            if name in self._job_nodes:
+                return name
         if len(self._job_nodes) == 1:
             return next(iter(self._job_nodes))
         return node

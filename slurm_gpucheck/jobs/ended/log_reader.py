@@ -34,6 +34,8 @@ _STEP = re.compile(
 )
 # The line before a traceback that Python prints and then goes on.
 _SURVIVED = re.compile(rb"(Exception ignored|Error in atexit|--- Logging error)[^\n]*\n[^\n]*$")
+# A distributed checkpoint has every rank print the traceback of the one that failed.
+_QUOTED_RANK = re.compile(rb" recent call last\): \(RANK (\d{1,7})\)")
 _ERROR_WORDS = re.compile(rb"(?i)error|fail|timeout|abort|rank\d+\]:\[[EW]")
 
 
@@ -177,6 +179,8 @@ class _Reading:
         if ends_traceback and _SURVIVED.search(lead_in) and row.weight < HARDWARE:
             self._count_repeat(match.name, True)
             return
+        if ends_traceback and (quoted := _QUOTED_RANK.match(frames)):
+            speaker = Speaker(int(quoted[1]))
         if "sequence" in fields and (in_group := RANK_IN_GROUP.search(line)):
             fields["rank_in_group"] = in_group[1]
         if not row.blames_speaker:

@@ -191,6 +191,21 @@ CASES = {
         "Node failure on n[1-,]\nNode failure on ...\nNode failure on 9",
         ("failed", "host", []),
     ),
+    "a victim's unknown words are not the same error": (
+        traceback(3, "RuntimeError: shapes differ") + traceback(0, "RuntimeError: the ring broke"),
+        own(3),
+    ),
+    "the origin of a GPU error outweighs its echo": (
+        traceback(0, PEER_ACCESS) + traceback(3, "RuntimeError: CUDA error: unspecified launch failure"),
+        ("failed", "gpu", [3]),
+    ),
+    "every rank quotes the one whose checkpoint failed": (
+        "".join(
+            traceback(rank, "OSError: No space left on device").replace("last):", "last): (RANK 2)")
+            for rank in range(4)
+        ),
+        ("failed", "storage", [2]),
+    ),
     "nothing": ("", NO_FAILURE),
 }
 
