@@ -3,12 +3,13 @@
 With an NVIDIA GPU the job is four NCCL ranks on that card; without one, it runs over Gloo.
 """
 
+import itertools
 import json
 import os
 import statistics
 import time
 
-from benchmarks.cluster import running_cluster
+from benchmarks.cluster import started
 from slurm_gpucheck.jobs.live.judge import judge
 from slurm_gpucheck.jobs.live.samples import NodeSample
 from slurm_gpucheck.remote import codec
@@ -43,13 +44,13 @@ def judging():
 
 def pace(steps, spans):
     """The mean time between two lines of output, for the lines within those spans."""
-    gaps = [b - a for a, b in zip(steps, steps[1:], strict=False) if any(s <= a and b <= e for s, e in spans)]
+    gaps = [b - a for a, b in itertools.pairwise(steps) if any(s <= a and b <= e for s, e in spans)]
     return statistics.fmean(gaps)
 
 
 def looking():
     backend = "nccl" if os.path.exists("/dev/nvidiactl") else "gloo"
-    with running_cluster(**gpu_trials.CLUSTER) as cluster:
+    with started(**gpu_trials.CLUSTER) as cluster:
         share_python(cluster)
         job = gpu_trials.start(cluster, gpu_trials.LAUNCHES[1], backend)
         time.sleep(10)  # the card warms up
