@@ -113,7 +113,7 @@ class Cluster(ExitStack):
         user = pwd.getpwuid(os.getuid()).pw_name
         controller_port, *node_ports = _free_ports(1 + len(NODES))
         lines = [
-            f"NodeName={name} NodeHostname={host} NodeAddr=127.0.0.1 Port={port}"
+            f"NodeName={name} NodeHostname={host} NodeAddr=127.0.0.1 Port={port} CPUs=2"
             for name, port in zip(NODES, node_ports, strict=True)
         ]
         if self.slurm.plugins:

@@ -1,5 +1,8 @@
 """The demo's plot. Each step waits for Slurm to show what it tells."""
 
+import shlex
+import shutil
+import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -65,6 +68,20 @@ def _play(cluster: Cluster, say: Callable[[str], None], show: Callable[..., str]
     cluster.wait_until(lambda: not cluster.drain_reason("n1"), "the resume")
     show("gpucheck", "why", "n1")
 
+    _play_hung_job(cluster, say, show)
+
     cluster.wait_until(lambda: cluster.drain_reason("n3") == _ADMINS_REASON, "the admin's drain")
     say("The admin's drain was left alone.")
     show("gpucheck", "status")
+
+
+def _play_hung_job(cluster: Cluster, say: Callable[[str], None], show: Callable[..., str]) -> None:
+    say("A job of four ranks starts, and after three steps its output stops. Whose fault is that?")
+    shutil.copy(Path(__file__).with_name("train.py"), cluster.folder)
+    (cluster.folder / "train.sh").write_text(f"#!/bin/sh\nsrun {shlex.quote(sys.executable)} train.py\n")
+    shape = ("--nodes=2", "--ntasks-per-node=2")
+    job = show("sbatch", "--parsable", *shape, "--output=train.out", "train.sh")
+    cluster.wait_until(lambda: "step 2" in cluster.run("cat", "train.out"), "the job's steps")
+    show("gpucheck", "job", job, "--seconds=2")
+    cluster.run("scancel", job)
+    cluster.wait_until(lambda: not cluster.run("squeue", "-h"), "the job to end")

@@ -38,10 +38,14 @@ def encode(value: object) -> Any:
 
 def decode(kind: Any, data: Any) -> Any:
     """A value of the annotation `kind`. A missing field takes its default; an unknown one is refused."""
-    origin, arguments = get_origin(kind) or kind, get_args(kind)
+    if type(data) is kind:  # most values of a large answer are plain
+        return data
+    origin, arguments = _parts(kind)
     if kind in (Any, object):
         return data
     if origin in (Union, types.UnionType):
+        if type(data) in arguments:
+            return data
         return _first_that_fits(arguments, data)
     if origin is Literal:
         _require(data in arguments, kind, data)
@@ -82,6 +86,11 @@ def unpack(packed: Mapping[str, Any]) -> Any:
     return decode(getattr(importlib.import_module(module), name), packed["fields"])
 
 
+@cache
+def _parts(kind: Any) -> tuple[Any, tuple[Any, ...]]:
+    return get_origin(kind) or kind, get_args(kind)
+
+
 def _is_record(kind: type) -> bool:
     """A dataclass or a named tuple."""
     return dataclasses.is_dataclass(kind) or hasattr(kind, "_fields")
@@ -100,8 +109,10 @@ def _record(kind: Any, arguments: Sequence[Any], data: Any) -> Any:
     fields = _fields(kind)
     if unknown := data.keys() - fields.keys():
         raise WrongShape(f"{kind.__name__} has no field {min(unknown)!r:.60}")
-    variables = dict(zip(getattr(kind, "__parameters__", ()), arguments, strict=False))
-    values = {name: decode(_filled_in(fields[name], variables), item) for name, item in data.items()}
+    if arguments:
+        variables = dict(zip(getattr(kind, "__parameters__", ()), arguments, strict=False))
+        fields = {name: _filled_in(field, variables) for name, field in fields.items()}
+    values = {name: decode(fields[name], item) for name, item in data.items()}
     try:
         return kind(**values)
     except TypeError as error:

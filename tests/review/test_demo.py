@@ -18,7 +18,7 @@ def test_the_demo_drains_tests_and_resumes_and_leaves_nothing_running():
         lines = []
         for line in demo.stdout:
             lines.append(line)
-            if line.startswith("$ sbatch"):
+            if line.startswith("$ sbatch") and not daemons:
                 daemons = set(psutil.Process(demo.pid).children(recursive=True))
     said = "".join(lines)
     assert demo.returncode == 0, said
@@ -28,4 +28,7 @@ def test_the_demo_drains_tests_and_resumes_and_leaves_nothing_running():
     ]
     assert re.search(r"COMPLETED +n2 +gpucheck: n1: reset GPU3", said), said
     assert "n1 is in service." in said and "new fans on Monday" in said.rpartition("3 nodes")[2]
+    assert re.search(
+        r"hung\. Cause: application.*Culprit +rank 2 on n2: sleeps at train\.py", said, re.DOTALL
+    )
     assert len(daemons) >= 5 and not psutil.wait_procs(daemons, timeout=10)[1]
