@@ -89,7 +89,11 @@ def all_checks() -> dict[str, Check]:
                 __import__(f"slurm_gpucheck.{folder.replace('/', '.')}.{file.removesuffix('.py')}")
     if any(f"[{ENTRY_POINT_GROUP}]" in text for text in _entry_point_files()):
         _load_plugins()
-    return _CHECKS
+    # Of equal faults, the first gives the drain reason, so the order must not follow that of the imports.
+    ordered = sorted(
+        _CHECKS.values(), key=lambda c: (not c.built_in, not c.about_gpus, c.function.__module__)
+    )
+    return {check.name: check for check in ordered}
 
 
 def _entry_point_files() -> Iterator[str]:

@@ -3,6 +3,7 @@
 This process only watches the clock. A child does the work, so whatever blocks, the hook ends in time.
 """
 
+import gc
 import os
 import sys
 import time
@@ -24,6 +25,7 @@ def main() -> int:
         return 0  # a typing slip in slurm.conf must not drain the cluster
     if _is_a_check_of_ours():
         return 0
+    gc.disable()  # these processes are short-lived, and collecting during imports costs milliseconds
     code = 0
     try:
         worker = Child(lambda send: _work(sys.argv[1], started, send))

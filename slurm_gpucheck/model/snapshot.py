@@ -115,6 +115,7 @@ class PciDevice(NamedTuple):
     minor: int | None = None  # of a GPU that the driver's library does not show
     vendor: str = ""  # its folder in vendors/
     drives_a_display: bool = False
+    outside_container: bool = False  # hidden, and not by a cgroup: it has no device file here
 
 
 class Port(NamedTuple):

@@ -7,7 +7,6 @@ from slurm_gpucheck.model.results import Action, Finding, Status
 from slurm_gpucheck.model.snapshot import Snapshot
 from slurm_gpucheck.node import state
 from slurm_gpucheck.system import sysfs
-from slurm_gpucheck.system.files import write_atomically
 
 CHECK = "unproven"
 _FILE = "proven"  # of the node's state: the boot of its last pass
@@ -15,13 +14,12 @@ _NEW_FOR_SECONDS = 3600.0
 
 
 def record(boot_id: str) -> None:
-    with state.lock():
-        write_atomically(state.path_of(_FILE), boot_id)
+    state.write_text(_FILE, boot_id)
 
 
 def missing(node: Snapshot) -> Iterator[Finding]:
     """A node that was long in service when the setting was switched on counts as proven."""
-    proven = sysfs.text(state.path_of(_FILE))
+    proven = sysfs.text(state.current_path_of(_FILE))
     if proven is None and node.uptime > _NEW_FOR_SECONDS:
         with suppress(OSError):
             record(node.boot_id)

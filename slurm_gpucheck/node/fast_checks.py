@@ -27,7 +27,7 @@ from slurm_gpucheck.probes import processes
 from slurm_gpucheck.vendors import registry
 
 CHECK_SECONDS = 18.0  # leaves a hook time to call Slurm within its 25 s
-_DEEP_SECONDS = 45.0  # enough for eight GPUs to start without persistence mode
+_DEEP_SECONDS = 90.0  # enough for NVML and CUDA to start eight GPUs without persistence mode
 _INVENTORY_SECONDS = 60.0
 
 

@@ -70,6 +70,10 @@ class Gatherer(NamedTuple):
 
         node = Snapshot(node_name(), self.phase, host.boot_id(), pci=bus, host=host.read_host())
         node = registry.read_gpus(readers, node, self.request())
+        if 0 < profile.gpus <= len(node.gpus):  # a node that is a container has only some of its host's GPUs
+            node = node._replace(
+                pci=tuple(d._replace(excluded=d.excluded or d.outside_container) for d in node.pci)
+            )
         network = finish_network(self.deadline)
         watched = network.ports if inventory else port_groups.expected_ports(profile, network.ports)
         nics = [PciDevice(port.address, "nic") for port in watched if port.address]

@@ -32,7 +32,8 @@ def is_healthy(node: Snapshot, findings: Iterable[Finding]) -> bool:
     """No fault, and nothing that went unread."""
     gpus_read = not node.driver.problem and all(gpu.complete and not gpu.errors for gpu in node.gpus)
     ports_read = not node.network.problem and all(port.state for port in node.network.ports)
-    all_seen = len(node.gpus) >= len(node.gpus_on_bus)
+    within_reach = [gpu for gpu in node.gpus_on_bus if not (gpu.outside_container and node.gpus)]
+    all_seen = len(node.gpus) >= len(within_reach)
     has_fault = any(finding.status is Status.FAIL or finding.observed for finding in findings)
     return (gpus_read or not node.gpus_on_bus) and ports_read and all_seen and not has_fault
 

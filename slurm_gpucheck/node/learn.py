@@ -19,7 +19,8 @@ _SWITCHED_BOARD_SIZES = (8, 16)
 
 def faults(node: Snapshot) -> Iterator[str]:
     """Why this node is no model for others."""
-    for finding in Runner(Config()).judge(node._replace(last_healthy=LastHealthy()), Profile()):
+    bus = tuple(device for device in node.pci if not (device.outside_container and node.gpus))
+    for finding in Runner(Config()).judge(node._replace(pci=bus, last_healthy=LastHealthy()), Profile()):
         unreadable = finding.status is Status.UNKNOWN and finding.check != "kernel-log"
         if finding.status is Status.FAIL or unreadable or finding.check in _TELLING_WARNINGS:
             yield finding.message

@@ -49,7 +49,8 @@ def _candidates(config: Config) -> Iterable[list[Profile]]:
     unlisted = [p for p in config.profiles.values() if not p.hosts and p.name != config.default_profile]
     yield [p for p in unlisted if _has_match(p)]
     if config.default_profile == "auto":
-        yield [p for name in shipped_names() if (p := resolve(name, {}, "profile")).match_product]
+        shipped = (resolve(name, {}, "profile") for name in shipped_names())
+        yield [profile for profile in shipped if profile.match_product]
     elif config.default_profile:
         yield [config.profiles[config.default_profile]]
     yield [p for p in unlisted if not _has_match(p) and p.name not in parents]

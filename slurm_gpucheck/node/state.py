@@ -105,19 +105,26 @@ def lock() -> Iterator[bool]:
     yield True
 
 
+def current_path_of(name: str) -> str:
+    """Where that file is to be read. A spare one exists only while it is the newer."""
+    return _spare_path_of(name) if os.path.exists(_spare_path_of(name)) else path_of(name)
+
+
 def read_file(name: str) -> dict[str, Any]:
     """Raises OSError, one of DAMAGED, or GpucheckError for the file of a newer release."""
-    path = _spare_path_of(name) if os.path.exists(_spare_path_of(name)) else path_of(name)
-    with open(path, "rb") as file:
+    with open(current_path_of(name), "rb") as file:
         data: dict[str, Any] = json.load(file)
     if data["version"] > VERSION:
-        raise GpucheckError(f"{path} has format {data['version']}, from a newer release")
+        raise GpucheckError(f"{path_of(name)} has format {data['version']}, from a newer release")
     return data
 
 
 def write_file(name: str, data: dict[str, Any], durable: bool = False) -> str | None:
+    return write_text(name, json.dumps({"version": VERSION, **data}, separators=(",", ":")), durable)
+
+
+def write_text(name: str, text: str, durable: bool = False) -> str | None:
     """Returns a notice if the spare folder had to take it. Raises OSError if that could not either."""
-    text = json.dumps({"version": VERSION, **data}, separators=(",", ":"))
     path, spare = path_of(name), _spare_path_of(name)
     try:
         make_folder(os.path.dirname(path))

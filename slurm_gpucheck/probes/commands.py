@@ -27,7 +27,8 @@ def start(commands: Mapping[str, SiteCommand], phase: str) -> Callable[[float], 
             answers = list(child.messages(min(deadline, started + due[name].timeout_seconds + 1)))
             code, output = answers[0] if answers else (None, f"gave no answer ({child.outcome})")
             status = _STATUSES.get(code, Status.UNKNOWN)
-            summary = one_line(output.strip().partition("\n")[0].partition("|")[0].strip(), 160)
+            first_line = output.strip().partition("\n")[0]
+            summary = one_line(first_line.partition("|")[0].strip(), 160)  # Nagios's figures follow the bar
             action = Action(due[name].action) if status is Status.FAIL else Action.NONE
             if status is not Status.PASS:
                 findings.append(Finding(name, status, f"{name}: {summary or f'exit {code}'}", action))
@@ -51,7 +52,8 @@ def _run(command: SiteCommand, phase: str, send: Send) -> None:
         while chunk := os.read(source, 1 << 16):
             output.extend(chunk[: _KEPT_BYTES - len(output)])
 
-    (reader := threading.Thread(target=read, daemon=True)).start()
+    reader = threading.Thread(target=read, daemon=True)
+    reader.start()
     try:
         code = process.wait(command.timeout_seconds)
     except subprocess.TimeoutExpired:

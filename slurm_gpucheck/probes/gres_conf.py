@@ -20,14 +20,15 @@ def find(slurm_conf: str) -> str | None:
     """The path of gres.conf, which lies beside slurm.conf. `slurm_conf` is the site's setting, or empty."""
     named = os.environ.get("SLURM_CONF") or slurm_conf
     folders = (os.path.dirname(named),) if named else _USUAL_FOLDERS
-    return next((path for folder in folders if os.path.exists(path := f"{folder}/gres.conf")), None)
+    return next(filter(os.path.exists, (f"{folder}/gres.conf" for folder in folders)), None)
 
 
 def read(path: str, node: str) -> GresGpus:
     """Raises GpucheckError for a file that cannot be read or understood."""
     lines = [line for line in _lines(path) if "nodename" not in line or node in _expand(line["nodename"])]
     # A node's own AutoDetect line beats the cluster's.
-    methods = [line["autodetect"] for line in sorted(lines, key=len) if "autodetect" in line]
+    lines.sort(key=lambda line: "nodename" in line)
+    methods = [line["autodetect"] for line in lines if "autodetect" in line]
     gpus = [line for line in lines if line.get("name", "").lower() == "gpu" and "file" in line]
     minors = sorted(_number_of(file) for line in gpus for file in _expand(line["file"]))
     # In its own list of links, a GPU has -1 at its index.

@@ -55,12 +55,15 @@ class Child:
 
     def _whole_messages(self) -> "list[Any]":
         messages: list[Any] = []
+        start = 0
         while True:
-            end = _HEADER_BYTES + int.from_bytes(self._unread[:_HEADER_BYTES], "big")
+            body = start + _HEADER_BYTES
+            end = body + int.from_bytes(self._unread[start:body], "big")
             if len(self._unread) < end:
+                self._unread = self._unread[start:]
                 return messages
-            is_outcome, message = marshal.loads(self._unread[_HEADER_BYTES:end])
-            self._unread = self._unread[end:]
+            is_outcome, message = marshal.loads(self._unread[body:end])
+            start = end
             if is_outcome:
                 self.outcome = message
             else:

@@ -54,9 +54,7 @@ CASES = {
     ),
     "reset required, with no Xid": (
         "fail reset",
-        [
-            "NVRM: nvAssertOkFailedNoLog: Assertion failed: Reset required [NV_ERR_RESET_REQUIRED] (0x00000062)"
-        ],
+        ["NVRM: nvAssertOkFailedNoLog: Assertion failed: Reset required [NV_ERR_RESET_REQUIRED]"],
     ),
     "another assertion": ("pass", ["NVRM: nvAssertFailedNoLog: Assertion failed: 0 @ kernel_gsp.c:1476"]),
     "a missed heartbeat alone": ("pass", ["NVRM: GPU0 _kgspRpcRecvPoll: GSP RM heartbeat timed out"]),

@@ -183,6 +183,32 @@ def test_hidden_gpus_are_unknown_and_their_evidence_is_the_hooks(make_node):
     ) == [0, 1]
 
 
+def test_a_container_with_some_of_its_hosts_gpus_is_not_unknown_for_ever(make_node):
+    node = make_node("t4")
+    node.node.links[f"{PCI}/{GPU1}/driver"] = "sys/bus/pci/drivers/nvidia"
+    node.change(nvml={"sys.count": 1}, files={"dev/nvidiactl": "", "dev/nvidia0": ""})
+    assert [node.check()["status"] for _ in range(2)] == ["unknown", "pass"]
+    node.learn()
+    assert node.check()["findings"] == []
+    node.profile = "[profiles.both]\ngpus = 2\n"
+    node.configure()
+    assert verdicts(node.check()) == [("gpu-hidden", "unknown")]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("start", "last"), [("~20:0", "unknown"), ("hang", "fail")])
+def test_a_cold_start_that_outlasts_each_hook(node, start, last):
+    node.change(nvml={"sys.init": start}, remove=["proc/2000/*"])
+    assert [node.check()["status"] for _ in range(3)][::2] == ["unknown", last]
+
+
+@pytest.mark.slow
+def test_cuda_that_hangs_fails_at_a_later_check(make_node):
+    node = make_node("t4")
+    cuda = with_library(node, "libcuda.so.1", CUDA.format(mark="/nowhere/x", error="sleep(45)"))
+    assert [node.check(**cuda)["status"] for _ in range(2)] == ["unknown", "fail"]
+
+
 @pytest.mark.parametrize(("step_of", "status"), [("sEKNKTV3WPV500", "pass"), ("sEKNKTV3WPV600", "fail")])
 def test_slurms_newer_names_for_cgroups_and_namespaces(node, step_of, status):
     scope = "/system.slice/slurmstepd.scope"

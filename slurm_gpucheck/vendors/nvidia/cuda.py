@@ -10,7 +10,7 @@ from slurm_gpucheck.vendors.registry import ReadRequest
 from slurm_gpucheck.vendors.slow_start import is_stuck
 
 _LIBRARY = "libcuda.so.1"
-_WAIT_SECONDS = 14.0
+_SECONDS_FOR_THE_REST = 2.0
 _HUNG_SECONDS = 25.0  # and more for each GPU, without persistence mode
 _COLD_START_SECONDS_PER_GPU = 3.0
 _NO_DEVICE = 100
@@ -32,13 +32,13 @@ _SETUP_FAULTS = {
 
 def start(node: Snapshot, request: ReadRequest) -> Runtime | None:
     """None if this process cannot find libcuda, which says nothing of jobs."""
+    cold_gpus = sum(not gpu.persistence for gpu in node.gpus)
+    limit = _HUNG_SECONDS + _COLD_START_SECONDS_PER_GPU * cold_gpus
     child, began, answer = Child(_start), time.monotonic(), {}
     while child.outcome == "running":
-        for message in child.receive(min(request.deadline - 0.5, began + _WAIT_SECONDS)):
+        for message in child.receive(min(request.deadline - _SECONDS_FOR_THE_REST, began + limit)):
             answer.update(message)
     if child.outcome == "late":
-        cold_gpus = sum(not gpu.persistence for gpu in node.gpus)
-        limit = _HUNG_SECONDS + _COLD_START_SECONDS_PER_GPU * cold_gpus
         if is_stuck(child, time.monotonic() - began, limit, request.notes, "cuda"):
             return Runtime("CUDA", fault=f"cuInit has not returned in {limit:g} s", action=Action.REBOOT)
         return Runtime("CUDA", problem=f"it did not start in {time.monotonic() - began:.0f} s")

@@ -66,10 +66,12 @@ def _explained(device: PciDevice) -> PciDevice:
     lines = (sysfs.text(rooted(f"/proc/driver/nvidia/gpus/{device.address}/information")) or "").splitlines()
     facts = {key: value.strip() for key, _, value in (line.partition(":") for line in lines)}
     minor = facts.get("Device Minor", "")
-    may_open = os.access(rooted(f"/dev/nvidia{minor}"), os.R_OK)
-    kept_from_us = os.path.exists(rooted("/dev/nvidiactl")) and not may_open
+    device_file = rooted(f"/dev/nvidia{minor}")
+    kept_from_us = os.path.exists(rooted("/dev/nvidiactl")) and not os.access(device_file, os.R_OK)
+    hidden = kept_from_us and pci.driver_of(device.address) == "nvidia"
     return device._replace(
         excluded=facts.get("GPU Excluded") == "Yes",
-        hidden=kept_from_us and pci.driver_of(device.address) == "nvidia",
+        hidden=hidden,
+        outside_container=hidden and not os.path.exists(device_file),
         minor=int(minor) if minor.isdecimal() else None,
     )
