@@ -108,7 +108,10 @@ class Output:
             return None
         ranks = {each.speaker.rank for each in failed} - self.victims.keys()
         for hit in reversed(earlier):
-            if hit.in_traceback and (hit.speaker.rank in ranks or hit.speaker.rank is None or not failed):
+            rank = hit.speaker.rank
+            if rank is not None and rank in ranks:
+                return hit
+            if hit.in_traceback and (rank is None or not failed):
                 return hit
         return None
 

@@ -91,6 +91,9 @@ def judge_slurm_fault(job: JobDetails, nodes: Sequence[str]) -> Diagnosis | None
 
 def judge_slurm_end(job: JobDetails) -> Diagnosis:
     """For a job that did not end well, when nothing else says more."""
+    if not job.nodes:
+        summary = f"The job is {job.state} and has no nodes, so there is nothing to judge."
+        return Diagnosis(State.UNKNOWN, Cause.UNKNOWN, Confidence.LOW, summary)
     if job.state in ("timeout", "deadline"):
         advice = (
             "Ask for more time. If its output ends long before the limit, it hung: look at it while it runs."

@@ -175,7 +175,7 @@ def _without_a_fault(output: Output, dumps: Dumps, gathered: Gathered, job: JobD
 def _other_evidence(
     verdict: Diagnosis, output: Output, findings: Sequence[Event], job: JobDetails | None
 ) -> list[str]:
-    notes = [record.record_in_words(job)] if job else []
+    notes = [record.record_in_words(job)] if job and job.nodes else []
     told = {(culprit.node, culprit.evidence) for culprit in verdict.culprits}
     for event in findings[:_MOST_NOTES]:
         if (event.node, f"{event.message} [{event.check}]") not in told:
@@ -219,7 +219,7 @@ def _groups_by_last_word(output: Output, blamed: set[int | None]) -> tuple[RankG
     words: dict[int | None, str] = dict.fromkeys(output.layout.ranks, "reported nothing")
     for each in output.exits:
         if each.code == -15:
-            words[each.speaker.rank] = "ended by the launcher"
+            words[each.speaker.rank] = "ended by SIGTERM"
         elif each.code < 0:
             words[each.speaker.rank] = f"ended by signal {-each.code}"
         else:

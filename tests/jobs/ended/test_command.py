@@ -14,6 +14,7 @@ from slurm_gpucheck.jobs.diagnosis import Cause, Confidence, Culprit, Diagnosis,
 from tests.support.cluster import BIN, wait_until
 from tests.support.job_output import steps, summary, traceback, verdict
 from tests.support.ordinary_user import share_python
+from tests.support.planted import PlantedJob
 
 
 def gpucheck(*arguments):
@@ -172,3 +173,20 @@ def test_a_job_that_only_accounting_remembers(make_cluster):
     job = ended_job(cluster, KILL_RANK_1)
     wait_until(lambda: not cluster.run("squeue", "-h", "--states=all"), "Slurm to forget the job", 150)
     assert blamed(answer(cluster, "job", job)) == ("failed", "application", [(1, "n2")])
+
+
+@pytest.mark.slow
+@pytest.mark.slurm
+def test_torchrun_on_two_nodes_where_one_gives_a_victim_as_its_root_cause(make_cluster):
+    cluster = make_cluster(hooks=False)
+    share_python(cluster)
+    for fault, rank, cause in [
+        ("raise", 3, "application"),
+        ("kill", 1, "application"),
+        ("sleep", 2, "unknown"),
+    ]:
+        job = PlantedJob(cluster, "gloo", "torchrun", setup="export WATCHDOG=20")
+        job.wait_for_progress()
+        job.plant(fault, rank)
+        wait_until(lambda: not cluster.run("squeue", "-h"), "the job's end", 120)
+        assert blamed(job.diagnose()) == ("failed", cause, [(rank, job.node_of(rank))])
