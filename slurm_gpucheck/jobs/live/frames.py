@@ -24,17 +24,20 @@ _SAVING = re.compile(
     re.MULTILINE,
 )
 _LOADING = re.compile(r"torch/utils/data/")
+_LOCAL_WAIT = re.compile(r"\(python[\d.]+t?/(threading|queue|concurrent/|multiprocessing/)")
 _PLUMBING = ("wrapper", "inner", "_fn", "decorate_context", "_call_impl", "_wrapped_call_impl")
 
 
 class Reading(NamedTuple):
     place: str = ""  # the job's own innermost line, and the library function that it calls
     in_collective: bool = False
+    in_backward: bool = False  # where DistributedDataParallel waits for its collectives
     starts: bool = False
     imports: bool = False
     compiles: bool = False
     saves: bool = False
     loads_data: bool = False
+    waits_locally: bool = False  # for its data loader, or for a thread or a process of its own
 
 
 @lru_cache(maxsize=4096)
@@ -45,12 +48,14 @@ def read(frames: Frames) -> Reading:
     return Reading(
         place=_place(frames),
         in_collective=bool(_COLLECTIVE.search(frames[0])),
+        in_backward="(torch/autograd/" in frames[0],
         starts=bool(_STARTING.search(text)),
         # A job may do all its work in a module that it imports, so its own code does not count.
         imports="<frozen importlib" in text and _is_library(frames[0]),
         compiles=bool(_COMPILING.search(text)),
         saves=bool(_SAVING.search(text)),
         loads_data=bool(_LOADING.search(text)),
+        waits_locally=bool(_LOADING.search(text) or _LOCAL_WAIT.search(frames[0])),
     )
 
 

@@ -12,7 +12,7 @@ from slurm_gpucheck.jobs.diagnosis import Cause, Confidence, Culprit, State
 from slurm_gpucheck.jobs.live import frames
 from slurm_gpucheck.jobs.live.roles import GpuState, Member, Role
 from slurm_gpucheck.jobs.live.samples import Doing
-from slurm_gpucheck.jobs.live.scene import Scene, Verdict, named
+from slurm_gpucheck.jobs.live.scene import Scene, Verdict, named, named_which
 from slurm_gpucheck.system.hostlist import fold
 
 _LEAST_GAP = 0.3  # of the time, by which a lagging rank waits less than its peers
@@ -66,11 +66,12 @@ def _lagging(members: Sequence[Member]) -> Lag | None:
     if not _peers_spin(members):
         if 2 * sum(map(_talks, members)) < len(members):
             return None  # tasks that never talk hold nobody back
-        return _outliers(members, lambda member: member.share(*_PEER_WAITS))
+        return _outliers(members, lambda member: member.share_waiting(*_PEER_WAITS))
     sm_figures = [m.gpu.sm_percent for m in members if m.gpu and m.gpu.sm_percent is not None]
     if sm_figures and median(sm_figures) >= _FED_SM_PERCENT:
         return None
-    return _outliers(members, lambda member: member.share(Doing.RUNNING, *_PEER_WAITS)) or _by_stack(members)
+    by_thread = _outliers(members, lambda member: member.share_waiting(Doing.RUNNING, *_PEER_WAITS))
+    return by_thread or _by_stack(members) or _by_idle_gpu(members)
 
 
 def _talks(member: Member) -> bool:
@@ -93,6 +94,14 @@ def _by_stack(members: Sequence[Member]) -> Lag | None:
         return None
     usual = Counter(member.stack for member in members).most_common(1)[0][0]
     return _outliers(members, lambda member: _share_at(member, usual))
+
+
+def _by_idle_gpu(members: Sequence[Member]) -> Lag | None:
+    """The GPU of a rank that is late runs no kernel, while those of its peers spin in the collective."""
+    busy = {m.rank: m.gpu.busy_percent for m in members if m.gpu and m.gpu.busy_percent is not None}
+    if len(busy) < len(members) or any(member.shares_gpu for member in members):
+        return None
+    return _outliers(members, lambda member: busy[member.rank] / 100)
 
 
 def _share_at(member: Member, place: frames.Frames) -> float:
@@ -122,19 +131,19 @@ def _explained(scene: Scene, found: Lag) -> Verdict | None:
     peer = next(member for member in scene.members if member.rank not in ranks)
     place = _extra_place(first, peer)
     if pause := _harmless(first, peer, frames.read(place)):
-        summary = f"The job is not hung: the others wait for {named(late)}, which {pause}."
+        summary = f"The job is not hung: the others wait for {named_which(late)} {pause}."
         return Verdict(State.HEALTHY, Cause.NONE, Confidence.MEDIUM, summary)
     starved = first.sample.queued_share >= _STARVED_SHARE
     if starved and first.doing is Doing.RUNNING and found.gap < _LEAST_GAP_WHEN_STARVED:
         return None
     cause, doing, advice = _cause(first, peer, place)
     culprits = tuple(_blamed(member, peer, found.gap) for member in late)
-    summary = f"The others lose {found.gap:.0%} of their time waiting for {named(late)}, which {doing}."
+    summary = f"The others lose {found.gap:.0%} of their time waiting for {named_which(late)} {doing}."
     # One rank of two may be a server, and one that only computes may prepare something once.
     is_doubtful = len(scene.members) == 2 or first.role is Role.COMPUTES
     confidence = Confidence.LOW if is_doubtful else Confidence.MEDIUM
     if not first.woke and not scene.output_grew:
-        summary = f"The other ranks wait for {named(late)}, which {first.description}."
+        summary = f"The other ranks wait for {named_which(late)} {first.description}."
         return Verdict(State.HUNG, cause, Confidence.LOW, summary, culprits, (advice,))
     return Verdict(State.SLOW, cause, confidence, summary, culprits, (advice,))
 
@@ -162,8 +171,14 @@ def _cause(member: Member, peer: Member, place: frames.Frames) -> tuple[Cause, s
         return Cause.STORAGE, "waits for a file system", "Check the file system that it reads, from its node."
     if member.share(Doing.STOPPED) >= _LEAST_GAP:
         return Cause.APPLICATION, "is often stopped", "Find the profiler or the script that stops it."
-    if own_waits >= _LEAST_GAP / 2 or frames.read(place).loads_data:
-        return Cause.APPLICATION, "sleeps", "Look at what that rank waits for, such as its data loader."
+    if frames.read(place).loads_data:
+        return (
+            Cause.APPLICATION,
+            "waits for data",
+            "Look at that rank's data loader and at the files that it reads.",
+        )
+    if own_waits >= _LEAST_GAP / 2 or frames.read(place).waits_locally:
+        return Cause.APPLICATION, "sleeps", "Find out what that rank waits for."
     if place and _share_at(peer, place) == 0 and member.role is not Role.READS:
         return Cause.APPLICATION, "runs extra code", "Spread that work evenly over the ranks."
     if member.sample.queued_share >= _LEAST_GAP and peer.sample.queued_share < _STARVED_SHARE / 5:
@@ -194,5 +209,5 @@ def _busiest_gpus(members: Sequence[Member]) -> Verdict | None:
         m.blamed(f"its SMs are {figures[m.rank]:.0f}% busy, and the others' {usual:.0f}%", suspect_node=True)
         for m in found.members
     )
-    summary = f"The other GPUs wait for that of {named(found.members)}, which has more work or is slower."
+    summary = f"The other GPUs wait for {named_which(found.members)} has more work or a slower GPU."
     return Verdict(State.SLOW, Cause.UNKNOWN, Confidence.LOW, summary, culprits, (_EVEN_WORK,))

@@ -2,7 +2,7 @@
 
 from slurm_gpucheck.jobs.diagnosis import Cause, Confidence, State
 from slurm_gpucheck.jobs.live.roles import Member, Role
-from slurm_gpucheck.jobs.live.scene import Scene, Verdict, named
+from slurm_gpucheck.jobs.live.scene import Scene, Verdict, named, named_which
 
 _LONGEST_SAVE = 1800.0  # seconds of silent output
 
@@ -23,7 +23,7 @@ def harmless_pause(scene: Scene) -> Verdict | None:
     }
     for reason, members in reasons.items():
         if members:
-            summary = f"The job is not hung: the others wait for {named(members)}, which {reason}."
+            summary = f"The job is not hung: the others wait for {named_which(members)} {reason}."
             sure = members[0].role in (Role.WRITES, Role.READS)
             return Verdict(State.HEALTHY, Cause.NONE, Confidence.HIGH if sure else Confidence.MEDIUM, summary)
     late = _not_yet_connected(scene)

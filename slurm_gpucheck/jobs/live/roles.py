@@ -116,12 +116,18 @@ class Member:
         return self.sample.wakeups > 0 or self.doing is Doing.RUNNING
 
     @property
+    def in_collective(self) -> bool:
+        return self.reading.in_collective or (self.reading.in_backward and self.doing is Doing.LOCK)
+
+    @property
     def waits_by_spinning(self) -> bool:
         """MPI does, and so does a rank with a GPU. A GPU that can be read shows whether it is waited for."""
         return self.sample.is_mpi or (self.sample.has_gpu_open and self.gpu_state is GpuState.UNKNOWN)
 
     @property
     def action(self) -> str:
+        if self.role is Role.BLOCKED and self.reading.loads_data:
+            return "waits for its data loader"
         if self.role in (Role.AWAY, Role.BLOCKED) and self.doing in _BLOCKED_ON:
             return _BLOCKED_ON[self.doing]
         return str(self.role.value)
@@ -136,6 +142,11 @@ class Member:
     def share(self, *doings: Doing) -> float:
         timeline = self.sample.timeline
         return sum(timeline.count(doing.value) for doing in doings) / max(1, len(timeline))
+
+    def share_waiting(self, *doings: Doing) -> float:
+        """The share of those doings, without the time that its stacks show to be waits of its own."""
+        own = sum(stack.share for stack in self.sample.stacks if frames.read(stack.frames).waits_locally)
+        return min(self.share(*doings), 1 - own)
 
     def blamed(self, evidence: str, suspect_node: bool = False) -> Culprit:
         return Culprit(self.rank, self.node, self.device, evidence, suspect_node)
@@ -200,7 +211,7 @@ class Member:
         sample = self.sample
         if self.woke and (self._exchanges_messages() or not (sample.connections or self._sends_heartbeats())):
             return Role.WORKS
-        if self.reading.in_collective or self.doing is Doing.SOCKET:
+        if self.in_collective or self.doing is Doing.SOCKET:
             return Role.AWAITS_PEERS
         if sample.helpers_cpu_percent >= _BUSY_CPU_PERCENT:
             return Role.HELPED

@@ -103,3 +103,8 @@ def _talks(rank: RankSample) -> bool:
 
 def named(members: Sequence[Member]) -> str:
     return ranks_in_words(member.rank for member in members)
+
+
+def named_which(members: Sequence[Member]) -> str:
+    """Opens a clause with a verb in the singular: "rank 2, which" or "ranks 2-3, each of which"."""
+    return f"{named(members)}, {'which' if len(members) == 1 else 'each of which'}"

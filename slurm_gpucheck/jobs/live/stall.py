@@ -8,7 +8,7 @@ from slurm_gpucheck.jobs.live.faults import RESTART
 from slurm_gpucheck.jobs.live.pauses import harmless_pause
 from slurm_gpucheck.jobs.live.roles import GpuState, Member, Role
 from slurm_gpucheck.jobs.live.samples import Doing
-from slurm_gpucheck.jobs.live.scene import Scene, Verdict, named
+from slurm_gpucheck.jobs.live.scene import Scene, Verdict, named, named_which
 
 _SURE_SECONDS = 60.0  # of silent output, after which one long step is no longer the likelier reading
 _LONGEST_COMPUTATION = 1800.0
@@ -37,7 +37,7 @@ def _endless_loop(scene: Scene) -> Verdict | None:
     if all(member.role is Role.SPINS for member in scene.waiting):
         return None
     culprits = tuple(member.blamed(member.description) for member in loopers)
-    summary = f"The job has long been silent. The others wait for {named(loopers)}, which keeps computing."
+    summary = f"The job has long been silent. The others wait for {named_which(loopers)} keeps computing."
     return Verdict(
         State.HUNG, Cause.APPLICATION, Confidence.LOW, summary, culprits, (_read_the_line(loopers),)
     )
@@ -54,7 +54,7 @@ def _away(scene: Scene) -> list[Member]:
 
 
 def _is_in_collective(member: Member) -> bool:
-    return member.role is Role.AWAITS_GPU or member.reading.in_collective
+    return member.role is Role.AWAITS_GPU or member.in_collective
 
 
 def _outside_the_collective(scene: Scene) -> list[Member]:
@@ -63,9 +63,9 @@ def _outside_the_collective(scene: Scene) -> list[Member]:
     if 2 * len(inside) >= len(scene.waiting):
         places = {member.stack for member in inside if member.stack}
         return [m for m in scene.waiting if not _is_in_collective(m) and _is_elsewhere(m, places)]
-    loading = [member for member in scene.waiting if member.reading.loads_data]
-    if 0 < 2 * len(loading) <= len(scene.waiting):
-        return loading
+    on_their_own = [member for member in scene.waiting if member.reading.waits_locally]
+    if 0 < 2 * len(on_their_own) <= len(scene.waiting):
+        return on_their_own
     # With plain sockets, the ranks that wait for peers are in the network's calls. A lock is the rank's own.
     locked = [member for member in scene.waiting if member.doing is Doing.LOCK]
     on_network = sum(member.doing in (Doing.SOCKET, Doing.POLL) for member in scene.waiting)
@@ -80,7 +80,7 @@ def _is_elsewhere(member: Member, places: set[tuple[str, ...]]) -> bool:
 
 def _in_another_collective(scene: Scene) -> list[Member]:
     """A few ranks in one collective and all others in a second. With more places, it may be a pipeline."""
-    if not all(member.reading.in_collective for member in scene.waiting):
+    if not all(member.in_collective for member in scene.waiting):
         return []
     places = Counter(member.stack for member in scene.waiting)
     if len(places) != 2:
@@ -94,15 +94,15 @@ def _in_another_collective(scene: Scene) -> list[Member]:
 def _held_up_by(scene: Scene, odd: Sequence[Member]) -> Verdict:
     culprits = tuple(member.blamed(_standing(member)) for member in odd)
     confirmed = {member.rank for member in _ras_culprits(scene)} == {member.rank for member in odd}
-    if any(member.reading.in_collective for member in odd):
+    if any(member.in_collective for member in odd):
         confidence = Confidence.LOW
     elif confirmed or scene.quiet_for(_SURE_SECONDS):
         confidence = Confidence.HIGH
     else:
         confidence = Confidence.MEDIUM
-    summary = f"The other ranks wait for {named(odd)}, which did nothing for {scene.seconds:.0f} s."
+    summary = f"The other ranks wait for {named_which(odd)} did nothing for {scene.seconds:.0f} s."
     if len(odd) == 1:
-        summary = f"The other ranks wait for {named(odd)}, which {odd[0].description}."
+        summary = f"The other ranks wait for {named_which(odd)} {odd[0].description}."
     advice = (*_patience(scene), _read_the_line(odd), RESTART)
     return Verdict(State.HUNG, Cause.APPLICATION, confidence, summary, culprits, advice)
 

@@ -30,6 +30,9 @@ START = ("init_process_group (torch/distributed/distributed_c10d.py:1700)", "mai
 BARRIER = ("barrier (torch/distributed/distributed_c10d.py:4800)", "main (train.py:66)")
 QUEUE = ("wait (python3.11/threading.py:327)", "__next__ (torch/utils/data/dataloader.py:700)", *SYNC)
 
+BACKWARD = ("_engine_run_backward (torch/autograd/graph.py:800)", "main (train.py:55)")
+EVENT = ("wait (python3.11/threading.py:327)", *LOADER)
+
 TRAINS = rank("R", at(SYNC, 0.95, LOADER, 0.05), WORKING_GPU)
 NCCL_WAITS = rank("R", at(SYNC), SPINNING_GPU)
 NCCL_STARVES = rank("R", at(SYNC, 0.98, LOADER, 0.02), STARVED_GPU)
@@ -81,6 +84,15 @@ CASES = {
     ),
     "its loader gives nothing": (job(NCCL_WAITS, {2: rank("l", at(QUEUE), IDLE_GPU)}), "hung application 2"),
     "its own lock, under sockets": (job(SOCKET_WAITS, {4: rank("l")}), "hung application 4"),
+    "its own lock, under DDP": (
+        job(rank("l", at(BACKWARD)), {4: rank("l", at(LOADER))}),
+        "hung application 4",
+    ),
+    "its own thread, peers in work.wait()": (
+        job(rank("l", at(SYNC)), {4: rank("l", at(EVENT))}),
+        "hung application 4",
+    ),
+    "all compute gradients on CPUs": (job(rank("R", at(BACKWARD))), "healthy none"),
     "a hub polls for its peers": (job(SOCKET_WAITS, {0: rank("p")}), "hung unknown"),
     "a download hangs": (job(GLOO_WAITS, {1: rank("n", at(LOADER))}), "hung application 1"),
     "another collective": (job(GLOO_WAITS, {6: rank("l", at(BARRIER))}), "hung application 6"),
@@ -131,6 +143,18 @@ CASES = {
     "lags under Gloo": (
         job(rank("llllR", wakeups=50, tcp_rate=9e3), {2: rank("tttRl", wakeups=50, tcp_rate=9e3)}),
         "slow application 2",
+    ),
+    "its loader lags": (
+        job(
+            rank("l", at(BACKWARD), wakeups=9, tcp_rate=9e5),
+            {2: rank("p", at(QUEUE), wakeups=9, tcp_rate=9e5)},
+        ),
+        "slow application 2",
+    ),
+    "every loader lags": (job(rank("p", at(QUEUE), wakeups=9, tcp_rate=9e5)), "healthy none"),
+    "lags, and only its GPU tells": (
+        job(rank("R", gpu=STARVED_GPU), {3: with_gpu(rank("R", gpu=STARVED_GPU), busy_percent=20)}),
+        "slow unknown 3",
     ),
     "lags on a disk": (job(NCCL_STARVES, {4: rank("DDDR", gpu=STARVED_GPU, wakeups=300)}), "slow storage 4"),
     "throttled": (job(TRAINS, {5: with_gpu(TRAINS, throttled="hardware slowdown")}), "slow gpu 5"),
