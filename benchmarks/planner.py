@@ -3,22 +3,24 @@
 import random
 import time
 
-from slurm_gpucheck.scan import planner
+from slurm_gpucheck.deep.cluster import planner
 from tests.support.fabric import play
 
 RUNS, NODES, NOISE = 200, 1024, 0.03
 
 
-def field(count, rack):
+def candidates(count, rack):
     names = [f"n{number}" for number in range(count)]
-    return planner.Field(names, {name: f"s{at // rack}" for at, name in enumerate(names)} if rack else {})
+    return planner.Candidates(
+        names, {name: f"s{at // rack}" for at, name in enumerate(names)} if rack else {}
+    )
 
 
 def accuracy(rack):
     """From 0 to 5% of the nodes run at 10 to 60% of full speed."""
     bad_total = found = blamed = most_rounds = 0
     for seed in range(RUNS):
-        chance, fabric = random.Random(seed), field(NODES, rack)
+        chance, fabric = random.Random(seed), candidates(NODES, rack)
         bad = chance.sample(fabric.nodes, round(NODES * 0.05 * seed / (RUNS - 1)))
         state, rounds = play(fabric, {node: chance.uniform(10, 60) for node in bad}, noise=NOISE, seed=seed)
         culprits = set(state.culprits())
@@ -31,7 +33,7 @@ def accuracy(rack):
 
 
 def speed():
-    fabric = field(10_000, 32)
+    fabric = candidates(10_000, 32)
     _, rounds = play(fabric, dict.fromkeys(random.Random(0).sample(fabric.nodes, 500), 30), noise=NOISE)
     began = time.perf_counter()
     for done in range(len(rounds) + 1):

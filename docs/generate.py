@@ -5,10 +5,12 @@ from pathlib import Path
 
 from slurm_gpucheck.checks.registry import all_checks
 from slurm_gpucheck.config import SECTIONS, Config, section_class
+from slurm_gpucheck.config.deep import DeepCommand
 from slurm_gpucheck.config.general import SiteCommand, TopLevel
 from slurm_gpucheck.config.job_diagnosis import SignatureSettings
 from slurm_gpucheck.config.profiles import Floors, Ports, Profile, resolve, shipped_names
 from slurm_gpucheck.config.schema import Section
+from slurm_gpucheck.deep.registry import all_deep_checks
 from slurm_gpucheck.review.reference import entries
 
 PAGE = Path(__file__).with_name("reference.md")
@@ -55,11 +57,22 @@ def check_tables():
 def config_tables():
     yield "## Config keys"
     yield settings_table("### Top level", TopLevel.declared().items())
-    for section in (*map(section_class, SECTIONS), SignatureSettings, SiteCommand, Profile, Ports, Floors):
+    for section in (
+        *map(section_class, SECTIONS),
+        SignatureSettings,
+        SiteCommand,
+        DeepCommand,
+        Profile,
+        Ports,
+        Floors,
+    ):
         yield settings_table(f"### `[{section.table}]`", section.declared().items())
     thresholds = ((f"{n}.{key}", spec) for n, c in all_checks().items() for key, spec in c.thresholds.items())
     title = "### `[checks.NAME]`\n\nEach fast check takes a `mode`: `enforce`, `observe` or `off`."
     yield settings_table(title, thresholds)
+    deep = all_deep_checks(Config()).values()
+    keys = ((f"{check.name}.{key}", spec) for check in deep for key, spec in check.settings.items())
+    yield settings_table("### `[deep.checks.NAME]`", keys)
 
 
 def profile_row(name):

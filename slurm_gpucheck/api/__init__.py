@@ -17,6 +17,7 @@ _EXPORTS = {
     "checks": ["checks"],
     "configcheck": ["configcheck"],
     "context": ["load_config"],
+    "deep": ["deep"],
     "demo": ["demo"],
     "doctor": ["doctor"],
     "history": ["history", "suspects"],
@@ -25,6 +26,7 @@ _EXPORTS = {
     "learn": ["learn"],
     "parse": ["parse", "parse_text", "tool_names"],
     "report": ["report"],
+    "scan": ["scan", "scan_plan"],
     "status": ["status"],
     "validate": ["validate"],
     "why": ["why", "why_job"],
@@ -40,6 +42,7 @@ if TYPE_CHECKING:
     from slurm_gpucheck.api.checks import checks as checks
     from slurm_gpucheck.api.configcheck import configcheck as configcheck
     from slurm_gpucheck.api.context import load_config as load_config
+    from slurm_gpucheck.api.deep import deep as deep
     from slurm_gpucheck.api.demo import demo as demo
     from slurm_gpucheck.api.doctor import doctor as doctor
     from slurm_gpucheck.api.history import history as history
@@ -53,6 +56,8 @@ if TYPE_CHECKING:
     from slurm_gpucheck.api.parse import parse_text as parse_text
     from slurm_gpucheck.api.parse import tool_names as tool_names
     from slurm_gpucheck.api.report import report as report
+    from slurm_gpucheck.api.scan import scan as scan
+    from slurm_gpucheck.api.scan import scan_plan as scan_plan
     from slurm_gpucheck.api.status import status as status
     from slurm_gpucheck.api.validate import validate as validate
     from slurm_gpucheck.api.why import why as why

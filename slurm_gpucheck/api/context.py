@@ -37,6 +37,7 @@ def load_config(path: str | os.PathLike[str] | None = None) -> Config:
         Signatures(config)  # validates the patterns
     try:
         _validate_profiles(config)
+        _validate_deep_checks(config)
     except ConfigError as error:
         raise ConfigError(f"{config.path}: {error}") from None
     return config
@@ -47,6 +48,15 @@ def connect(config: Config) -> "CommandSlurm":
     from slurm_gpucheck.slurm import backends
 
     return backends.connect(config)
+
+
+def _validate_deep_checks(config: Config) -> None:
+    """The registry is slow to load, so only a config that names a deep check pays for it."""
+    tables = (config.tables.get(name, {}) for name in ("deep", "sweeper"))
+    if any(key.strip().lower() in ("checks", "commands") for table in tables for key in table):
+        from slurm_gpucheck.deep import registry
+
+        registry.validate(config)
 
 
 def _validate_profiles(config: Config) -> None:

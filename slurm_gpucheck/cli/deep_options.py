@@ -38,23 +38,21 @@ def deep_options(command: F) -> F:
     return command
 
 
-def overrides(options: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings that those options stand for."""
-    prefix = {"sequential": "", "random": "rand"}.get(options["pattern"])
-    seconds = options["duration"] and min(3600.0, options["duration"])
-    return {
-        "storage.path": options["path"],
-        "storage.depth": options["depth"],
-        "storage.file_mib": options["size"],
-        "storage.direct": options["direct"],
-        "storage.seconds": seconds,
-        "ingest.seconds": seconds,
-        **{
-            f"storage.{key}": options["threads"]
-            for key in ("bandwidth_threads", "threads_125k", "iops_threads")
-        },
-        **{f"storage.{way}_pattern": None if prefix is None else prefix + way for way in ("read", "write")},
+def api_arguments(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options that were given, with those for storage as the settings that they stand for."""
+    arguments = dict(options)
+    threads, pattern = arguments.pop("threads"), arguments.pop("pattern")
+    arguments["settings"] = {
+        "storage.depth": arguments.pop("depth"),
+        "storage.file_mib": arguments.pop("size"),
+        "storage.direct": arguments.pop("direct"),
+        "storage.bandwidth_threads": threads,
+        "storage.threads_125k": threads,
+        "storage.iops_threads": threads,
+        "storage.read_pattern": {"sequential": "read", "random": "randread"}.get(pattern),
+        "storage.write_pattern": {"sequential": "write", "random": "randwrite"}.get(pattern),
     }
+    return {name: value for name, value in arguments.items() if value is not None}
 
 
 @contextmanager
@@ -64,8 +62,13 @@ def running(log: bool) -> Iterator[Callable[[str], None]]:
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
     screen = console(stderr=True)
+
+    def log_line(text: str) -> None:
+        if log:
+            screen.print(cell(text))
+
     if not sys.stderr.isatty():
-        yield lambda text: screen.print(cell(text)) if log else None
+        yield log_line
         return
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
@@ -75,7 +78,6 @@ def running(log: bool) -> Iterator[Callable[[str], None]]:
 
         def show(text: str) -> None:
             progress.update(task, description=cell(text).plain)
-            if log:
-                screen.print(cell(text))
+            log_line(text)
 
         yield show

@@ -2,123 +2,143 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping
 from statistics import median
+from typing import NamedTuple
 
 import click
 
+from slurm_gpucheck.api.scan import ScanPlan, ScanResult
 from slurm_gpucheck.baseline.model import is_speed
-from slurm_gpucheck.cli.output import print_json, print_line, print_table
-from slurm_gpucheck.model.results import SCHEMA, Finding, Status
+from slurm_gpucheck.cli.output import print_line, print_paragraph, print_table
+from slurm_gpucheck.model.results import Action, Finding, Status
 from slurm_gpucheck.model.text import number
-from slurm_gpucheck.scan import planner, scaling
-from slurm_gpucheck.scan.allocation import Choice
-from slurm_gpucheck.scan.engine import Outcome
-from slurm_gpucheck.scan.request import Request
+from slurm_gpucheck.scan import scaling
+from slurm_gpucheck.scan.draining import Drains
+from slurm_gpucheck.scan.outcome import Outcome
 from slurm_gpucheck.system.hostlist import fold
 
-_IN_PAIRS = ("rails", "net", "rdma", "nccl", "train")
+_FIGURE = re.compile(r"(?<![\w/])\d[\d.,e+]*")
+_HELD_BACK_BY = {"paused": "gpucheck is paused", "silenced": "a silence", "breaker": "the breaker"}
 
 
-def print_plan(request: Request, choice: Choice, switches: Mapping[str, str], as_json: bool) -> None:
-    paired = [check for check in _IN_PAIRS if check in request.checks]
-    rounds = planner.screening(planner.Field(choice.nodes, switches)) if paired else []
-    if as_json:
-        plan = {
-            "nodes": fold(choice.nodes),
-            "partition": choice.partition,
-            "rounds": rounds,
-            **request._asdict(),
-        }
-        print_json({"schema": SCHEMA, "status": Status.SKIP.value, "nodes": [], "plan": plan})
-        return
+class _Row(NamedTuple):
+    nodes: str
+    finding: Finding
+
+
+def print_plan(plan: ScanPlan) -> None:
+    request, choice, rounds = plan.request, plan.choice, plan.rounds
     where = f"in job {choice.job_id}" if choice.job_id else f"in a new exclusive job in {choice.partition}"
-    print_line(
+    print_paragraph(
         f"Would run {', '.join(request.checks)} at level {request.level} on {fold(choice.nodes)}, {where}."
     )
     if request.counts or request.iterations > 1:
         counts = ", ".join(map(str, request.counts or [len(choice.nodes)]))
-        print_line(f"{request.iterations} iteration(s) on each of {counts} node(s).")
+        print_paragraph(f"{request.iterations} iteration(s) on each of {counts} node(s).")
     for place, pairs in enumerate(rounds, 1):
-        print_line(f"Round {place} of {', '.join(paired)}:", " ".join("+".join(pair) for pair in pairs))
+        names = " ".join("+".join(pair) for pair in pairs)
+        print_line(f"Round {place} of {', '.join(plan.checks_in_pairs)}:", names)
     if rounds:
-        uplinks = ", and good nodes test the uplinks" * (
-            len({switches.get(node) for node in choice.nodes}) > 1
-        )
-        print_line(
-            f"Then each suspect or odd node meets good partners{uplinks}. Unlike nodes are not paired."
-        )
+        later = "Then each suspect or odd node meets good partners"
+        if len({plan.switches.get(node) for node in choice.nodes}) > 1:
+            later += ", and good nodes test the uplinks"
+        print_paragraph(f"{later}. Unlike nodes are not paired.")
 
 
-def print_outcome(outcome: Outcome, drained: Sequence[str], folder: Path) -> None:
-    _print_figures(outcome)
-    groups: dict[tuple[Status, str, str], list[tuple[str, Finding]]] = defaultdict(list)
-    for report in outcome.reports:
-        troubled = {f.check for f in report.findings if f.status in (Status.FAIL, Status.UNKNOWN)}
-        for finding in (f for f in report.findings if f.status is not Status.PASS or f.check not in troubled):
-            # Passes differ in their figures, which the table above has.
-            text = (
-                re.sub(r"(?<![\w/])\d[\d.,e+]*", "N", finding.message)
-                if finding.status is Status.PASS
-                else finding.message
-            )
-            groups[finding.status, finding.check, text].append((report.node, finding))
-    rows = [
-        (
-            status,
-            check,
-            fold(node for node, _ in group),
-            group[0][1],
-            group[0][0] * (len({f.message for _, f in group}) > 1),
-        )
-        for (status, check, _), group in groups.items()
-    ]
-    rows += [(finding.status, finding.check, "(all)", finding, "") for finding in outcome.shared]
-    rows.sort(key=lambda row: list(Status).index(row[0]))
+def print_result(result: ScanResult) -> None:
+    _print_by_node(result.outcome)
+    _print_totals(result.outcome)
+    _print_findings(result.outcome)
+    _print_drains(result.drains)
+    if result.not_run:
+        print_paragraph(", ".join(result.not_run), "Not run: ")
+    print_line("scan:", result.status, f"(saved in {result.folder})")
+
+
+def _print_findings(outcome: Outcome) -> None:
+    rows = [*_grouped(outcome), *(_Row("(all)", finding) for finding in outcome.shared)]
+    rows.sort(key=lambda row: list(Status).index(row.finding.status))
     print_table(
         ("STATUS", "CHECK", "NODES", "ACTION", "FINDING"),
-        (
-            (*row, f.action if f.action.rank else "", f"as on {example}: " * bool(example) + f.message)
-            for *row, f, example in rows
-        ),
+        [
+            (f.status, f.check, nodes, None if f.action is Action.NONE else f.action, f.message)
+            for nodes, f in rows
+        ],
     )
-    for command in dict.fromkeys(
-        f"{nodes}: {line}" for _, check, nodes, f, _ in rows if check == "rails" for line in f.evidence
-    ):
+    commands = (f"{nodes}: {line}" for nodes, f in rows if f.check == "rails" for line in f.evidence)
+    for command in dict.fromkeys(commands):
         print_line("  ", command)
-    if drained:
-        print_line(f"Drained {fold(drained)}.")
-    print_line("scan:", outcome.status, f"(saved in {folder})")
 
 
-def _print_figures(outcome: Outcome) -> None:
+def _grouped(outcome: Outcome) -> list[_Row]:
+    """Nodes with like findings share a row. Passes differ in their figures, which the tables above have."""
+    groups: dict[tuple[Status, str, str], dict[str, Finding]] = defaultdict(dict)
+    for report in outcome.reports:
+        troubled = {f.check for f in report.findings if f.status in (Status.FAIL, Status.UNKNOWN)}
+        for finding in report.findings:
+            if finding.status is not Status.PASS:
+                groups[finding.status, finding.check, finding.message][report.node] = finding
+            elif finding.check not in troubled:
+                groups[Status.PASS, finding.check, _FIGURE.sub("N", finding.message)][report.node] = finding
+    rows = []
+    for by_node in groups.values():
+        node, example = next(iter(by_node.items()))
+        if any(finding.message != example.message for finding in by_node.values()):
+            example = example._replace(message=f"as on {node}: {example.message}")
+        rows.append(_Row(fold(by_node), example))
+    return rows
+
+
+def _print_drains(drains: Drains) -> None:
+    if drains.drained:
+        print_paragraph(f"Drained {fold(drains.drained)}.")
+    for why, nodes in _by_value(drains.held_back).items():
+        print_paragraph(
+            f"Held back from a drain, and still in service: {nodes} ({_HELD_BACK_BY.get(why, why)})."
+        )
+    for why, nodes in _by_value(drains.not_drained).items():
+        print_paragraph(f"Did not drain {nodes}: {why}")
+
+
+def _by_value(by_node: Mapping[str, str]) -> dict[str, str]:
+    return {value: fold(n for n in by_node if by_node[n] == value) for value in by_node.values()}
+
+
+def _print_by_node(outcome: Outcome) -> None:
     by_name = defaultdict(list)
     for report in outcome.reports:
-        for m in (m for m in report.measurements if is_speed(m.unit)):
-            by_name[f"{m.check}.{m.name}", m.unit].append((m.value, report.node))
-    if by_name:
-        rows = (
-            (
-                name,
-                unit,
-                f"{number(min(found)[0])} ({min(found)[1]})",
-                number(median(v for v, _ in found)),
-                f"{number(max(found)[0])} ({max(found)[1]})",
-            )
-            for (name, unit), found in by_name.items()
-        )
+        for m in report.measurements:
+            if is_speed(m.unit):
+                by_name[f"{m.check}.{m.name}", m.unit].append((m.value, report.node))
+    rows = []
+    for (name, unit), figures in by_name.items():
+        least, most = (f"{number(value)} ({node})" for value, node in (min(figures), max(figures)))
+        rows.append((name, unit, least, number(median(value for value, _ in figures)), most))
+    if rows:
         print_table(("BY NODE", "UNIT", "LEAST", "MEDIAN", "MOST"), rows)
         click.echo()
+
+
+def _print_totals(outcome: Outcome) -> None:
     points = scaling.points(outcome.scaling)
+    totals = {f"{s.measurement.check}.{s.measurement.name}" for s in outcome.samples if s.node is None}
     if len({point.nodes for point in points}) > 1:
-        print_table(
-            ("SCALING", "UNIT", "NODES", "MEDIAN", "LEAST", "MOST", "EFFICIENCY"),
-            ((*p[:3], *map(number, p[3:6]), f"{p.efficiency:.0f}%") for p in points),
-        )
+        rows = [
+            (
+                p.name,
+                p.unit,
+                p.nodes,
+                number(p.value),
+                number(p.least),
+                number(p.most),
+                f"{p.efficiency:.0f}%",
+            )
+            for p in points
+        ]
+        print_table(("SCALING", "UNIT", "NODES", "MEDIAN", "LEAST", "MOST", "EFFICIENCY"), rows)
         click.echo()
-    elif totals := {f"{s.measurement.check}.{s.measurement.name}" for s in outcome.samples if s.node is None}:
-        print_table(
-            ("ALL TOGETHER", "UNIT", "VALUE"), ((*p[:2], number(p.value)) for p in points if p.name in totals)
-        )
+    elif totals:
+        together = [(point.name, point.unit, number(point.value)) for point in points if point.name in totals]
+        print_table(("ALL TOGETHER", "UNIT", "VALUE"), together)
         click.echo()

@@ -29,7 +29,11 @@ class Floors(Section):
         "The collective that the two NCCL floors are for.",
         choices=("all_reduce", "all_gather", "reduce_scatter", "alltoall"),
     )
+    nccl_pair_mib: int = setting(
+        0, "The least message size that `nccl_pair_gbytes` is for, MiB. Without RDMA it implies a plugin."
+    )
     tcp_gbits: float = setting(0.0, "TCP throughput of one NIC, Gb/s.")
+    tcp_flows: int = setting(0, "If set, `tcp_gbits` holds only for neper, which then runs this many flows.")
     rdma_gbits: float = setting(0.0, "RDMA write bandwidth of one rail, Gb/s.")
     straggler_ms: float = setting(0.0, "A pipeline step slower than this is a delay, ms.")
 

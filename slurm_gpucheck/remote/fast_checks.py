@@ -7,20 +7,30 @@ from slurm_gpucheck.model.results import Finding, Report, Status
 from slurm_gpucheck.node import fast_checks
 from slurm_gpucheck.remote.task import Task
 
+_NAME = "fast"
+_HIDDEN_CHECK = "gpu-hidden"
+
 
 @dataclass(frozen=True)
 class FastChecks(Task[Report]):
-    """Judges the whole node now. The report passes only if every GPU was in sight."""
+    """Judges the node now. The report passes only if every GPU was in sight."""
+
+    own_gpus_only: bool = False  # in a job that holds some of the GPUs, those are enough
 
     def run(self, config: Config) -> Report:
         outcome = fast_checks.run_checks(config, "deep")
         report, node = outcome.report, outcome.snapshot
-        hidden = [d for d in node.pci if d.kind == "gpu" and d.hidden and not d.excluded]
         findings = list(report.findings)
-        if hidden:
-            text = f"{len(hidden)} GPU(s) are hidden from this process, so they were not checked"
-            findings.append(Finding("fast", Status.UNKNOWN, text))
-        elif not report.failures:
-            text = f"no fault in {len(node.gpus)} GPU(s) and {len(node.network.ports)} RDMA port(s)"
-            findings.append(Finding("fast", Status.PASS, text))
+        proof = f"no fault in {len(node.gpus)} GPU(s) and {len(node.network.ports)} RDMA port(s)"
+        hidden = sum(device.hidden for device in node.gpus_on_bus)
+        if hidden and self.own_gpus_only and node.gpus:
+            findings = [finding for finding in findings if finding.check != _HIDDEN_CHECK]
+            verdict = Finding(_NAME, Status.PASS, f"{proof}; {hidden} GPU(s) are not this job's to check")
+        elif hidden:
+            text = f"{hidden} GPU(s) are hidden from this process, so they were not checked"
+            verdict = Finding(_NAME, Status.UNKNOWN, text)
+        else:
+            verdict = Finding(_NAME, Status.PASS, proof)
+        if not report.failures:
+            findings.append(verdict)
         return report._replace(findings=tuple(findings), deep=True)

@@ -5,26 +5,7 @@ from typing import Any, NamedTuple
 from slurm_gpucheck.checks.runner import Runner
 from slurm_gpucheck.config import Config, section_class
 from slurm_gpucheck.config.schema import Section
-
-# Name -> what it does, and the keys that it is judged by.
-DEEP = {
-    "fast": ("All the fast checks, with no debouncing.", ""),
-    "memory": (
-        "Moving inversions over 99% of free GPU memory.",
-        "deep.peer_percent deep.corrected_ecc_limit",
-    ),
-    "compute": ("Checked matmuls in each precision, and the same work on every SM.", "deep.peer_percent"),
-    "bandwidth": ("Verified copies in a GPU, to the host and between GPUs.", "deep.peer_percent"),
-    "dcgm": ("`dcgmi diag`, judged by severity.", "deep.dcgm_level deep.dcgm_full_level"),
-    "nccl": ("Verified collectives in a node, in pairs and across all nodes.", "scan.slow_percent"),
-    "net": ("TCP throughput both ways and latency, for each NIC.", "scan.slow_percent"),
-    "rdma": ("`ib_write_bw` both ways, for each rail.", "scan.slow_percent"),
-    "rails": ("RoCE addresses, routes, ARP settings and MTUs, then real probes.", ""),
-    "straggler": ("A pipeline through all nodes that names the source of a delay.", "scan.straggler_ms"),
-    "train": ("A small transformer: falling loss, step time and equal results.", "scan.slow_percent"),
-    "storage": ("fio from all nodes at once.", "storage.slow_percent"),
-    "ingest": ("JPEGs from the file system into the GPUs.", "storage.slow_percent"),
-}
+from slurm_gpucheck.deep.registry import all_deep_checks
 
 
 class Entry(NamedTuple):
@@ -64,9 +45,9 @@ def entries(config: Config) -> list[Entry]:
                 name,
                 "deep",
                 "sweeper" if name in suite else "on request",
-                {key: value(key) for key in keys.split()},
-                summary,
+                {key: value(key) for key in check.judged_by} | check.options(config),
+                check.summary,
             )
-            for name, (summary, keys) in DEEP.items()
+            for name, check in all_deep_checks(config).items()
         ),
     ]

@@ -1,167 +1,113 @@
 """Running a request on some nodes: each node count, each iteration, each check."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Mapping, Sequence
 
-from slurm_gpucheck.baseline import site
-from slurm_gpucheck.baseline.model import Sample, medians
-from slurm_gpucheck.config.deep import DeepSettings
-from slurm_gpucheck.deep import suite
-from slurm_gpucheck.deep.fabric.survey import Survey
+from slurm_gpucheck.baseline.model import Sample
+from slurm_gpucheck.config import Config
+from slurm_gpucheck.config.scan import ScanSettings
+from slurm_gpucheck.deep import registry
+from slurm_gpucheck.deep.cluster_under_test import ClusterUnderTest, Pass
+from slurm_gpucheck.deep.context import RunContext
+from slurm_gpucheck.deep.node_checks import NodeChecks
+from slurm_gpucheck.deep.registry import DeepCheck
+from slurm_gpucheck.deep.request import Request
+from slurm_gpucheck.deep.survey import TakeSurvey
 from slurm_gpucheck.model.errors import GpucheckError
-from slurm_gpucheck.model.results import Finding, Measurement, Report, Status, worst
+from slurm_gpucheck.model.results import Finding, Report, Status
 from slurm_gpucheck.remote.steps import Cancelled
-from slurm_gpucheck.scan import ingest, links, nccl, rails, storage, straggler, train
-from slurm_gpucheck.scan.request import Request
-from slurm_gpucheck.scan.session import Session, Setting
+from slurm_gpucheck.remote.task import Answer, R
+from slurm_gpucheck.scan import outcome
+from slurm_gpucheck.scan.outcome import Outcome
 
-# In running order: a wrong address explains a slow link, and a slow link a slow collective.
-ACROSS_NODES: dict[str, Callable[[Session], None]] = {
-    "rails": rails.run,
-    "net": links.net,
-    "rdma": links.rdma,
-    "nccl": nccl.run,
-    "straggler": straggler.run,
-    "train": train.run,
-    "storage": storage.run,
-    "ingest": ingest.run,
-}
-SURVEY_SECONDS = 90.0
-_DCGM_SECONDS = 7200.0
+_SURVEY_SECONDS = 90.0
 
 
-class Outcome(NamedTuple):
-    reports: list[Report]
-    shared: list[Finding] = []  # about the fabric, the file system or the whole set
-    samples: list[Sample] = []
-    scaling: list[tuple[int, Measurement]] = []  # by the number of nodes in the pass
-    pairs: list[dict[str, Any]] = []
-    heat_map: dict[str, Any] | None = None
-    raw: dict[str, Any] = {}
-    tables: dict[str, dict[str, Any]] = {}  # the settings that were in effect
-
-    @property
-    def status(self) -> Status:
-        """A node whose checks all do not apply leaves no gap, as long as something ran."""
-        findings = (*self.shared, *(finding for report in self.reports for finding in report.findings))
-        return worst((finding.status for finding in findings), needs_proof=True)
-
-
-def run(setting: Setting, request: Request, nodes: Sequence[str]) -> Outcome:
-    """`nodes` includes the borrowed ones, which get no report."""
-    sessions, raw = [], dict[str, Any]()
-    for count in request.counts or (len(nodes),):
+def run(context: RunContext, request: Request, nodes: Sequence[str]) -> Outcome:
+    """`nodes` includes the partners, which get no report. Raises GpucheckError for an unknown check."""
+    checks = _checks_of(context.config, request)
+    counts, passes = request.counts or (len(nodes),), {}
+    for count in counts:
         for iteration in range(1, request.iterations + 1):
-            several = len(request.counts) > 1 or request.iterations > 1
-            if several:
-                setting.progress(f"{count} node(s), iteration {iteration} of {request.iterations}")
-            sessions.append(session := Session(setting, request, nodes[:count]))
-            _one_pass(session)
-            prefix = f"{count}-nodes-iteration-{iteration}/" * several
-            raw |= {prefix + name: content for name, content in session.raw.items()}
-    last = sessions[-1]
-    samples = [
-        sample for session in sessions for sample in session.samples if sample.node not in setting.trusted
-    ]
-    shared = _distinct(finding for session in sessions for finding in session.shared)
-    for place in dict.fromkeys(sample.place[:2] for sample in samples if sample.node is None):
-        totals = [s.measurement for s in samples if s.node is None and s.place[:2] == place]
-        judged = site.judge(setting.config, totals, *place, whole_run=True)
-        shared += [finding for finding in judged if finding.status is not Status.SKIP]
-    return Outcome(
-        _reports([node for node in last.nodes if node not in setting.trusted], sessions),
-        shared,
-        samples,
-        [(len(session.nodes), m) for session in sessions for m in _headlines(session.samples)],
-        last.pairs,
-        last.heat_map,
-        raw,
-        request.tables
-        | {"scan": request.tables.get("scan", {}) | _plain(vars(last.settings))}
-        | last.resolved,
-    )
+            folder = ""
+            if len(counts) > 1 or request.iterations > 1:
+                context.progress(f"{count} node(s), iteration {iteration} of {request.iterations}")
+                folder = f"{count}-nodes-iteration-{iteration}/"
+            passes[folder] = found = Pass({node: Report(node, deep=True) for node in nodes[:count]})
+            _on_each_node(context, request, [check for check in checks if not check.needs_partners], found)
+            _across_nodes(context, request, [check for check in checks if check.needs_partners], found)
+    return outcome.of(context, request, passes)
 
 
-def _plain(values: dict[str, Any]) -> dict[str, Any]:
-    return {key: list(value) if isinstance(value, tuple) else value for key, value in values.items()}
+def longest_seconds(config: Config, request: Request) -> float:
+    """The time to allow a run: each check's limit, with a few rounds that hang in each check of pairs."""
+    checks = _checks_of(config, request)
+    own = tuple(check.name for check in checks if not check.needs_partners)
+    seconds = sum(check.time_limit(config, request) for check in checks if check.needs_partners)
+    seconds += NodeChecks(own, request.level, request.duration).time_limit(config) + _SURVEY_SECONDS
+    return seconds * request.iterations * max(1, len(request.counts))
 
 
-def _one_pass(session: Session) -> None:
-    request, setting = session.request, session.setting
-    across = [check for check in ACROSS_NODES if check in request.checks]
-    subjects = [node for node in session.nodes if node not in setting.trusted]
-    if local := [check for check in suite.LOCAL_CHECKS if check in request.checks]:
-        _local(session, subjects, local)
-    if not across:
+def _checks_of(config: Config, request: Request) -> list[DeepCheck]:
+    known = registry.all_deep_checks(config)
+    return [known[name] for name in registry.select(config, request.checks)] if request.checks else []
+
+
+def _on_each_node(context: RunContext, request: Request, checks: Sequence[DeepCheck], found: Pass) -> None:
+    names = tuple(check.name for check in checks)
+    nodes = [node for node in found.reports if node not in context.partners]
+    if not names or not nodes:
         return
-    task = {"op": "survey", "whole_node": setting.whole_node, "interfaces": session.settings.interfaces}
-    answers = session.each(session.nodes, task | {"nccl_tests": session.settings.nccl_tests}, SURVEY_SECONDS)
-    for node in session.nodes:
-        if answers[node].problem:
-            session.say([node], across[0], Status.UNKNOWN, answers[node].problem)
-        else:
-            session.surveys[node] = Survey.from_json(answers[node].value)
-    for check in across:
-        try:
-            if session.subjects:
-                ACROSS_NODES[check](session)
-        except Cancelled:
-            raise
-        except GpucheckError as error:
-            session.say(session.subjects, check, Status.UNKNOWN, str(error))
-        silent = [n for n in session.subjects if all(f.check != check for f in session.reports[n].findings)]
-        session.say(silent, check, Status.UNKNOWN, "it gave no result")
+    context.progress(f"{', '.join(names)} on {len(nodes)} node(s)")
+    required = {node: context.required_of(node, request.named) for node in nodes}
+    tasks = {
+        each: NodeChecks(names, request.level, request.duration, each, context.whole_node)
+        for each in set(required.values())
+    }
+    seconds = tasks[required[nodes[0]]].time_limit(context.config)
+    answers = context.launcher.run([{node: tasks[required[node]]} for node in nodes], seconds)
+    for node, result in _values(answers, checks, found).items():
+        found.reports[node] = result.report._replace(node=node, measurements=())
+        found.samples += [Sample(each, result.profile, 1, node) for each in result.report.measurements]
+        if result.raw:
+            found.raw[f"gpus-{node}.json"] = result.raw
 
 
-def _local(session: Session, nodes: Sequence[str], checks: Sequence[str]) -> None:
-    request, setting = session.request, session.setting
-    session.progress(f"{', '.join(checks)} on {len(nodes)} node(s)")
-    own = suite.Request(checks, request.level, request.duration, whole_node=setting.whole_node)
-    tasks = {forgive: {"op": "suite", **own._replace(forgive=forgive)._asdict()} for forgive in (False, True)}
-    settings = session.config.section(DeepSettings)
-    seconds = SURVEY_SECONDS + _DCGM_SECONDS * ("dcgm" in checks)
-    if set(checks) & set(suite.GPU_CHECKS):
-        seconds += own.seconds(settings) + 600 + 6 * settings.silence_seconds
-    answers = session.launcher.run([{node: tasks[node in setting.forgive]} for node in nodes], seconds)
+def _across_nodes(context: RunContext, request: Request, checks: Sequence[DeepCheck], found: Pass) -> None:
+    if not checks:
+        return
+    settings = request.settings(ScanSettings)
+    tools = frozenset(tool for check in checks for tool in (*check.needs, *check.may_use))
+    task = TakeSurvey(tools, settings.interfaces, settings.nccl_tests, context.whole_node)
+    answers = context.launcher.run([{node: task} for node in found.reports], _SURVEY_SECONDS)
+    found.surveys = _values({node: answers[node] for node in found.reports}, checks, found)
+    for check in checks:
+        cluster = ClusterUnderTest(check, context, request, found)
+        if cluster.subjects:
+            _run_check(cluster)
+
+
+def _run_check(cluster: ClusterUnderTest) -> None:
+    """Whatever goes wrong with one check, the others still run."""
+    try:
+        cluster.check.function(cluster, **cluster.check.options(cluster.config))
+    except Cancelled:
+        raise
+    except GpucheckError as error:
+        cluster.report(cluster.subjects, Status.UNKNOWN, str(error))
+    except Exception as error:
+        cluster.report(cluster.subjects, Status.UNKNOWN, f"the check {cluster.name} broke: {error!r}")
+    without_verdict = [node for node in cluster.subjects if not cluster.has_verdict(node)]
+    cluster.report(without_verdict, Status.UNKNOWN, "it gave no result")
+
+
+def _values(answers: Mapping[str, Answer[R]], checks: Sequence[DeepCheck], found: Pass) -> dict[str, R]:
+    """A node with no value is `unknown` in each check, and takes no part in any other node's."""
+    values = {}
     for node, answer in answers.items():
-        if answer.problem:
-            session.say([node], checks[0], Status.UNKNOWN, answer.problem)
-            continue
-        report = Report.from_json(answer.value["report"])
-        session.reports[node] = report._replace(node=node, measurements=())
-        session.samples += [Sample(m, answer.value["profile"], 1, node) for m in report.measurements]
-        if answer.value["raw"]:
-            session.raw[f"gpus-{node}.json"] = answer.value["raw"]
-
-
-def _headlines(samples: Sequence[Sample]) -> list[Measurement]:
-    """A check's totals where it has some, else its figures' medians over nodes and devices."""
-    totals = [sample.measurement for sample in samples if sample.node is None]
-    with_totals = {total.check for total in totals}
-    others = (
-        Sample(s.measurement._replace(device=None)) for s in samples if s.measurement.check not in with_totals
-    )
-    return totals + [sample.measurement for sample in medians(others)]
-
-
-def _reports(nodes: Sequence[str], sessions: Sequence[Session]) -> list[Report]:
-    """Every pass's findings, and the median of each figure at the largest node count."""
-    figures: dict[str | None, list[Measurement]] = {node: [] for node in (None, *sessions[-1].nodes)}
-    for sample in medians(s for each in sessions if each.nodes == sessions[-1].nodes for s in each.samples):
-        figures[sample.node].append(sample.measurement)
-    return [
-        sessions[-1]
-        .reports[node]
-        ._replace(
-            findings=tuple(
-                _distinct(f for s in sessions if node in s.reports for f in s.reports[node].findings)
-            ),
-            measurements=tuple(figures[node]),
-        )
-        for node in nodes
-    ]
-
-
-def _distinct(findings: Iterable[Finding]) -> list[Finding]:
-    """Of those that differ only in their figures, the last."""
-    return list({(*f[:2], f.device, "".join(filter(str.isalpha, f.message))): f for f in findings}.values())
+        if answer.upgrade:
+            found.upgrades[node] = answer.upgrade
+        if answer.value is None:
+            found.add(node, *(Finding(check.name, Status.UNKNOWN, answer.problem) for check in checks))
+        else:
+            values[node] = answer.value
+    return values

@@ -31,7 +31,8 @@ def drawn(results: Mapping[str, Any], skip: Collection[str] = ()) -> dict[str, b
     pictures = {}
     with matplotlib.rc_context({"text.parse_math": False, "font.size": 9}):
         for name in (name for name in wanted if name not in skip):
-            wanted[name]().savefig(file := io.BytesIO(), format="png", dpi=100)
+            file = io.BytesIO()
+            wanted[name]().savefig(file, format="png", dpi=100)
             pictures[name] = file.getvalue()
     return pictures
 
@@ -47,10 +48,10 @@ def _pairs(check: str, pairs: Sequence[Mapping[str, Any]]) -> Figure:
     nodes = everyone = expand(fold(node for pair in pairs for node in pair["pair"]))
     if len(nodes) > _MOST_ROWS:
         slowest = sorted(pairs, key=lambda pair: (not pair["slow"], min(pair["figures"].values(), default=0)))
-        nodes = expand(
-            fold(list(dict.fromkeys(node for pair in slowest for node in pair["pair"]))[:_MOST_ROWS])
-        )
-    places, cells = {node: at for at, node in enumerate(nodes)}, np.full((len(nodes), len(nodes)), np.nan)
+        slowest_first = list(dict.fromkeys(node for pair in slowest for node in pair["pair"]))
+        nodes = expand(fold(slowest_first[:_MOST_ROWS]))
+    places = {node: place for place, node in enumerate(nodes)}
+    cells = np.full((len(nodes), len(nodes)), np.nan)
     figure = Figure((6.4, 5.4), layout="constrained")
     axes = figure.subplots()
     for pair in (pair for pair in pairs if set(pair["pair"]) <= places.keys()):
@@ -62,7 +63,7 @@ def _pairs(check: str, pairs: Sequence[Mapping[str, Any]]) -> Figure:
         axes.imshow(cells, cmap="viridis", vmin=0), label=f"{pairs[0]['unit']}, on the slowest link"
     )
     _label(axes, nodes, both=True)
-    part = f", the slowest {len(nodes)} of {len(everyone):,} nodes" * (nodes != everyone)
+    part = "" if nodes == everyone else f", the slowest {len(nodes)} of {len(everyone):,} nodes"
     axes.set_title(f"{check}: tested pairs{part} (x: slow or failed)")
     return figure
 

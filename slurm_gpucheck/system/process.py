@@ -43,6 +43,11 @@ def python(module: str, *arguments: str) -> list[str]:
     return [sys.executable, "-c", code, *arguments]
 
 
+def outside_mpi(command: Sequence[str]) -> list[str]:
+    """The command without Slurm's variables, which would have an MPI program look for partners."""
+    return ["env", *(f"--unset={name}" for name in os.environ if name.startswith(("SLURM", "PMI"))), *command]
+
+
 def spawn(
     command: Sequence[str],
     env: Mapping[str, str] | None = None,

@@ -7,9 +7,11 @@ import shutil
 import pytest
 from selenium import webdriver
 
+from slurm_gpucheck.deep.cluster.planner import SCREEN, Trial
+from slurm_gpucheck.deep.cluster_under_test import HeatMap, JudgedTrial
+from slurm_gpucheck.deep.request import Request
 from slurm_gpucheck.scan import folder
-from slurm_gpucheck.scan.engine import Outcome
-from slurm_gpucheck.scan.request import Request
+from slurm_gpucheck.scan.outcome import Outcome
 from tests.review.hostile import HOSTILE
 from tests.support import fleet
 
@@ -33,14 +35,13 @@ def browser(tmp_path):
 def save_scan(path, names):
     """The second node is slow."""
     chance = random.Random(1)
-    pairs = [
-        {"check": "net", "round": 1, "unit": "Gb/s", "slow": "f2" in pair, "pair": pair}
-        | {"figures": {"eth0": chance.gauss(20 if "f2" in pair else 190, 3)}}
-        for pair in zip(names, names[1:] + names[:1], strict=True)
-    ]
+    pairs = []
+    for pair in zip(names, names[1:] + names[:1], strict=True):
+        trial = Trial(pair, SCREEN, {"eth0": chance.gauss(20 if "f2" in pair else 190, 3)})
+        pairs.append(JudgedTrial("net", 1, "Gb/s", "f2" in pair, trial))
     delays = [[chance.random() + 30 * (name == "f2") for _ in range(40)] for name in names]
     waits = [[chance.random() + 30 * (name != "f2") for _ in range(40)] for name in names]
-    heat_map = {"rows": [[name, 0] for name in names], "own": delays, "waiting": waits, "threshold_ms": 8}
+    heat_map = HeatMap([(name, 0) for name in names], delays, waits, 8)
     path.mkdir()
     folder.save(path, Request(("net",)), names, "", Outcome([], pairs=pairs, heat_map=heat_map))
 

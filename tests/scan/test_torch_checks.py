@@ -4,8 +4,9 @@ from pathlib import Path
 
 import pytest
 
+from slurm_gpucheck.deep.checks.straggler import delays
+from slurm_gpucheck.deep.checks.train import judge as train
 from slurm_gpucheck.model.results import Status
-from slurm_gpucheck.scan import delays, train
 
 CHECKS = ("nccl", "straggler", "train")
 
@@ -37,9 +38,8 @@ def ring(count, work=(), hops=()):
 
     def rank(place):
         senders = {(place - 1) % count, (place + 1) % count}
-        times = {str(sender): [dict(hops).get((sender, place), 2)] * 10 for sender in senders}
-        own = {"work": dict(work).get(place, [1] * 10), "wait": [40] * 10}
-        return {"ms": times | own, "wrong": dict.fromkeys(times, 0)}
+        times = {sender: [dict(hops).get((sender, place), 2)] * 10 for sender in senders}
+        return delays.Stage(dict(work).get(place, [1] * 10), [40] * 10, times)
 
     return {name: [rank(place)] for place, name in enumerate(names)}
 
@@ -62,14 +62,14 @@ def test_those_who_wait_are_not_the_source(ranks, sources, paths):
 
 
 def trained(losses=(4, 3, 1, 1, 1), replica="r", digests="aa", kind="H100"):
-    return {"losses": losses, "replica": replica, "digests": list(digests), "kind": kind}
+    return train.Training(losses, 1.0, 256, list(digests), replica, kind)
 
 
 def test_a_run_must_learn_and_keep_its_replicas_equal():
-    assert train.flaw([trained(), trained()]) == ""
-    assert "should have halved" in train.flaw([trained([4, 4, 4, 4])])
-    assert "not finite" in train.flaw([trained([4, None, 1, 1])])
-    assert "replicas" in train.flaw([trained(), trained(replica="other")])
+    assert train.flaw([trained(), trained()]) is None
+    assert "should have halved" in train.flaw([trained([4, 4, 4, 4])]).text
+    assert "not finite" in train.flaw([trained([4, None, 1, 1])]).text
+    assert "replicas" in train.flaw([trained(), trained(replica="other")]).text
 
 
 def test_a_step_is_compared_only_between_like_gpus():

@@ -1,1 +1,1 @@
-"""Deep checks of GPUs. Workers measure, one process for each GPU; the judges are pure."""
+"""What the checks that load GPUs share: the workers, CUDA, and the judging of speeds."""

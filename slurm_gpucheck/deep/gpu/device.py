@@ -56,7 +56,8 @@ class Device:
     def allocate_most(self, wanted: int, smallest: int) -> list[Buffer]:
         """As much of `wanted` as can be had, in few pieces."""
         pieces, size = [], wanted
-        while (size := min(size, wanted) // smallest * smallest) > 0:
+        while min(size, wanted) >= smallest:
+            size = min(size, wanted) // smallest * smallest
             try:
                 pieces.append(self.allocate(size))
                 wanted -= size

@@ -1,26 +1,25 @@
-"""Judging a speed against its floor and against the node's other GPUs."""
+"""Judging a GPU's speed against its floor and against the node's other GPUs."""
 
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Sequence
 from fnmatch import fnmatchcase
 from functools import cache
 from statistics import median
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from slurm_gpucheck.checks.registry import fail
+from slurm_gpucheck.checks.registry import fail, warn
 from slurm_gpucheck.config.profiles import Floors
 from slurm_gpucheck.config.toml import shipped_table
-from slurm_gpucheck.model.results import Action, Finding, Measurement
+from slurm_gpucheck.deep.gpu.sampler import Readings
+from slurm_gpucheck.deep.result import Verdicts
+from slurm_gpucheck.model.results import Action, Measurement
 from slurm_gpucheck.model.snapshot import Gpu
 
-Verdicts = Iterator[Finding | Measurement]
+# A vGPU is a share of a card. Its name ends in its memory and its series, as in `GRID A100-4C`.
+_VIRTUAL = re.compile(r"^GRID |-\d+[ABCQ](ME)?$")
 
 
-@cache
-def _model_floors() -> dict[str, Any]:
-    return shipped_table("gpu_floors")
-
-
-class Yardstick(NamedTuple):
+class SpeedJudge(NamedTuple):
     floors: Floors
     peer_percent: float
 
@@ -28,22 +27,50 @@ class Yardstick(NamedTuple):
         """The profile's, else the model's. A site's lower power limit lowers the model's for matmuls."""
         if own := getattr(self.floors, key, 0):
             return float(own)
-        fitting = (floors for glob, floors in _model_floors().items() if fnmatchcase(gpu.name or "", glob))
-        model: dict[str, float] = next(fitting, {})
-        capped = key == "tensor_tflops" and gpu.power_limit and gpu.power_default
-        share = min(1.0, (gpu.power_limit or 1) / (gpu.power_default or 1)) if capped else 1.0
-        return float(model.get(key, 0)) * share
+        floor = _model_floors(gpu.name or "").get(key, 0.0)
+        if key == "tensor_tflops" and gpu.power_limit and gpu.power_default:
+            floor *= min(1.0, gpu.power_limit / gpu.power_default)
+        return floor
 
     def judge(
-        self, name: str, unit: str, figures: Sequence[tuple[Gpu, float]], floor_key: str = ""
+        self,
+        name: str,
+        unit: str,
+        figures: Sequence[tuple[Gpu, float]],
+        floor_key: str = "",
+        peers_may_differ: str = "",
     ) -> Verdicts:
-        label = name.replace("_", " ")
+        """`peers_may_differ` is why a healthy GPU may be as slow as half its peers, which then only warns."""
         for gpu, value in figures:
             yield Measurement(name, value, unit, gpu.address)
             others = [figure for peer, figure in figures if peer is not gpu and peer.name == gpu.name]
-            if others and value < (usual := median(others)) * (1 - self.peer_percent / 100):
-                yield fail(
-                    gpu, f"is slow: {label} {value:,.0f} {unit}, its peers {usual:,.0f}", Action.INSPECT
-                )
-            elif value < (floor := self.floor(gpu, floor_key)):
-                yield fail(gpu, f"is slow: {label} {value:,.0f} {unit}, floor {floor:,.0f}", Action.INSPECT)
+            usual, floor = median(others or [0]), self.floor(gpu, floor_key)
+            text = f"is slow: {name.replace('_', ' ')} {value:,.0f} {unit}"
+            is_behind = value < usual * (1 - self.peer_percent / 100)
+            if is_behind and (not peers_may_differ or value < usual / 2):
+                yield fail(gpu, f"{text}, its peers {usual:,.0f}", Action.INSPECT)
+            elif value < floor:
+                yield fail(gpu, f"{text}, floor {floor:,.0f}", Action.INSPECT)
+            elif is_behind:
+                yield warn(gpu, f"{text}, its peers {usual:,.0f}; {peers_may_differ}")
+
+
+@cache
+def _model_floors(model: str) -> dict[str, float]:
+    words = f" {model.replace('-', ' ')} "
+    for glob, floors in shipped_table("gpu_floors").items():
+        if fnmatchcase(words, glob) and not _VIRTUAL.search(model):
+            return {key: float(value) for key, value in floors.items() if key != "source"}
+    return {}
+
+
+def judge_pcie(loaded: Sequence[tuple[Gpu, Readings]], expected: int) -> Verdicts:
+    """An idle link drops its generation, so only the best reading under load counts."""
+    best = [(gpu, max(load.pcie_generation)) for gpu, load in loaded if load.pcie_generation]
+    for gpu, generation in best:
+        yield Measurement("pcie_generation", generation, "", gpu.address)
+        peers = max(other for peer, other in best if peer.name == gpu.name)
+        if generation < expected:
+            yield fail(gpu, f"runs PCIe Gen{generation} under load, expected Gen{expected}", Action.INSPECT)
+        elif generation < peers:
+            yield warn(gpu, f"runs PCIe Gen{generation} under load, its peers Gen{peers}", Action.INSPECT)

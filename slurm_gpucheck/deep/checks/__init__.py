@@ -1,0 +1,1 @@
+"""One module or folder for each deep check. The registry imports them all."""

@@ -1,0 +1,50 @@
+"""`compute`: checked matmuls, and the same work on every SM."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from slurm_gpucheck.deep.checks.compute.judge import judge
+from slurm_gpucheck.deep.checks.compute.results import ComputeResult
+from slurm_gpucheck.deep.checks.memory import soak_seconds
+from slurm_gpucheck.deep.gpu import pool
+from slurm_gpucheck.deep.gpu.work import GpuTest
+from slurm_gpucheck.deep.node_under_test import NodeUnderTest
+from slurm_gpucheck.deep.registry import Scope, deep_check
+from slurm_gpucheck.deep.result import DeepResult
+
+if TYPE_CHECKING:
+    from slurm_gpucheck.deep.gpu.device import Device
+
+
+@dataclass(frozen=True)
+class ComputeTest(GpuTest[ComputeResult]):
+    name = "compute"
+
+    seconds: float
+
+    def run(self, gpus: "Sequence[Device]") -> ComputeResult:
+        from slurm_gpucheck.deep.checks.compute import on_gpu
+
+        return on_gpu.test(gpus[0], self.seconds)
+
+
+@deep_check(
+    "compute",
+    scope=Scope.NODE,
+    needs=["cupy"],
+    seconds=pool.time_limit,
+    default=True,
+    order=30,
+    aliases=["gpu"],
+    shows_faults=["wrong-product", "bad-sm", "slow"],
+    judged_by=["deep.peer_percent"],
+)
+def compute(node: NodeUnderTest) -> DeepResult:
+    """Checked matmuls in each precision, and the same work on every SM."""
+    seconds = node.load_seconds - soak_seconds(node)
+    node.progress(f"compute, {seconds:g} s, on {len(node.gpus)} GPU(s)")
+    results = node.workers.run(ComputeTest(seconds))
+    # `bandwidth` loads the PCIe link itself, so it is the better judge of it.
+    generation = None if "bandwidth" in node.checks else node.profile.pcie_generation
+    return judge(results, node.speeds, generation, node.snapshot.driver.cuda)

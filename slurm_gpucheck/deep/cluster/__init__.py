@@ -1,0 +1,1 @@
+"""What the checks across nodes share: pairs, the rendezvous, links, PyTorch ranks and storage clients."""

@@ -1,0 +1,92 @@
+"""Choosing the GPUs that a test may load. It never loads one that is busy, or that is another job's."""
+
+import os
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+from slurm_gpucheck.checks.registry import unknown
+from slurm_gpucheck.checks.runner import Runner
+from slurm_gpucheck.config import Config
+from slurm_gpucheck.config.general import SlurmSettings
+from slurm_gpucheck.deep.result import skipped
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.model.results import Finding, Status
+from slurm_gpucheck.model.snapshot import Gpu, Snapshot
+from slurm_gpucheck.node import identity
+from slurm_gpucheck.probes import gres_conf
+
+_PROCESS_NAME_LENGTH = 15  # the kernel cuts a name there
+
+
+class FreeGpus(NamedTuple):
+    gpus: tuple[Gpu, ...]
+    refusals: list[Finding]  # why the others cannot be loaded
+
+
+def free_gpus(config: Config, node: Snapshot, names: Sequence[str], whole_node: bool) -> FreeGpus:
+    """`names` are those that a person chose. With `whole_node`, our job holds them all."""
+    hidden = sum(device.hidden for device in node.gpus_on_bus)
+    if node.driver.hung_call or node.driver.problem or (len(node.gpus_on_bus) > hidden and not node.gpus):
+        return FreeGpus((), [unknown(None, "NVML shows no usable GPU: `gpucheck check` says why")])
+    if whole_node:
+        chosen = node.gpus
+    elif names:
+        chosen = identity.named_gpus(node, names)
+    else:
+        chosen = _given_to_us(config, node)
+    free, refusals = [], []
+    if hidden and whole_node:
+        text = f"{hidden} GPU(s) are hidden from the test: does its job hold them all?"
+        refusals.append(unknown(None, text))
+    elif not chosen:
+        refusals.append(
+            skipped("no GPU is given to this job" if node.gpus_on_bus else "this node has no GPU")
+        )
+    monitors = _monitors(config, node)
+    for gpu in sorted(chosen, key=lambda gpu: gpu.number):
+        if refusal := _refusal(node, gpu, monitors, whole_node):
+            refusals.append(refusal)
+        else:
+            free.append(gpu)
+    return FreeGpus(tuple(free), refusals)
+
+
+def _given_to_us(config: Config, node: Snapshot) -> tuple[Gpu, ...]:
+    """Slurm sets no CUDA_VISIBLE_DEVICES for a job without GPUs, nor where a site has turned that off."""
+    env = os.environ
+    confined = any(device.hidden for device in node.gpus_on_bus)
+    if "CUDA_VISIBLE_DEVICES" in env or "SLURM_JOB_ID" not in env or confined:
+        return identity.visible_to_cuda(node, env)
+    if indices := env.get("SLURM_STEP_GPUS") or env.get("SLURM_JOB_GPUS"):
+        numbers = tuple(int(index) for index in indices.split(",") if index.isdecimal())
+        return node.gpus_of(numbers) if node.slurm_order and node.slurm_order.certain else ()
+    return () if _slurm_hands_out_gpus(config, node) else node.gpus
+
+
+def _slurm_hands_out_gpus(config: Config, node: Snapshot) -> bool:
+    if path := gres_conf.find(config.section(SlurmSettings).conf):
+        with suppress(GpucheckError):
+            gres = gres_conf.read(path, node.node)
+            return bool(gres.minors or gres.autodetect)
+    return False
+
+
+def _monitors(config: Config, node: Snapshot) -> set[int]:
+    """The pids of the daemons that a site allows on idle GPUs."""
+    spare = {name[:_PROCESS_NAME_LENGTH] for name in Runner(config).options["leftover-process"]["spare"]}
+    return {process.pid for process in node.processes if process.name in spare}
+
+
+def _refusal(node: Snapshot, gpu: Gpu, monitors: set[int], whole_node: bool) -> Finding | None:
+    if gpu.mig_mode:
+        return unknown(gpu, "is in MIG mode")._replace(status=Status.SKIP)
+    if users := [pid for pid in gpu.pids if pid not in monitors]:
+        return unknown(gpu, f"is busy with process {users[0]}, so it was not measured")
+    # On a node that our job holds alone, any other job on record is one whose epilog never ran.
+    other_jobs = set() if whole_node else node.jobs_on(gpu) - {os.environ.get("SLURM_JOB_ID")}
+    if other_jobs:
+        return unknown(gpu, f"belongs to job {min(other_jobs)}, so it was not measured")
+    if not gpu.uuid:
+        return unknown(gpu, "does not answer NVML, so it was not measured")
+    return None

@@ -1,0 +1,19 @@
+"""What a worker can be asked to do."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, ClassVar, Generic
+
+from slurm_gpucheck.remote.task import R
+
+if TYPE_CHECKING:
+    from slurm_gpucheck.deep.gpu.device import Device
+
+
+class GpuTest(ABC, Generic[R]):
+    """Subclass it as a frozen dataclass. Only `run`, in the worker, may import what needs CuPy."""
+
+    name: ClassVar[str]
+
+    @abstractmethod
+    def run(self, gpus: "Sequence[Device]") -> R: ...

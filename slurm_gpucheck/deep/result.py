@@ -1,0 +1,48 @@
+"""What a deep check of one node returns."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from slurm_gpucheck.model.results import Finding, Measurement, Report, Status
+
+Verdicts = Iterator[Finding | Measurement]
+INJECTED = "inject"  # the name on the note that a fault was planted
+
+
+class DeepResult(NamedTuple):
+    """The runner fills in the check's name. With no finding, the check is `unknown`."""
+
+    findings: Sequence[Finding]
+    measurements: Sequence[Measurement] = ()
+    raw: Mapping[str, object] = {}  # a tool's own output, for `raw` in the JSON
+    judged: tuple[str, ...] = ()  # of `fast` alone: the fast checks that it stands for
+
+    @classmethod
+    def of(cls, verdicts: Iterable[Finding | Measurement]) -> "DeepResult":
+        verdicts = list(verdicts)
+        findings = [verdict for verdict in verdicts if isinstance(verdict, Finding)]
+        return cls(findings, [verdict for verdict in verdicts if isinstance(verdict, Measurement)])
+
+    @property
+    def is_clean(self) -> bool:
+        """It has warnings at most, so the check may add its pass."""
+        return all(finding.status is Status.WARN for finding in self.findings)
+
+    def with_pass(self, proof: str) -> "DeepResult":
+        return self._replace(findings=[*self.findings, passed(proof)])
+
+
+def passed(proof: str) -> Finding:
+    """`proof` says what was really exercised."""
+    return Finding("", Status.PASS, proof)
+
+
+def skipped(why: str) -> Finding:
+    return Finding("", Status.SKIP, why)
+
+
+def not_run(*reports: Report) -> list[str]:
+    """The checks that were skipped altogether, which a pass should name."""
+    findings = [finding for report in reports for finding in report.findings]
+    ran = {finding.check for finding in findings if finding.status is not Status.SKIP}
+    return list(dict.fromkeys(f.check for f in findings if f.check not in ran and f.check != INJECTED))

@@ -1,1 +1,0 @@
-"""What runs on a node in `storage` and `ingest`."""
