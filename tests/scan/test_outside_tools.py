@@ -51,7 +51,13 @@ def test_mdtest_gives_the_metadata_rates_where_it_is_installed(make_cluster, sca
 
 def test_dcgm_is_laid_on_its_gpu_and_skipped_under_mig(make_node, tmp_path):
     node = make_node("a100-pcie")
-    (tmp_path / "dcgmi").write_text(f"#!/bin/sh\necho '{tool_output.dcgm(4, 'Fail', 2)}'\nexit 226\n")
+    listing = "".join(
+        f"| {n} | Name: A100 |\n| | Device UUID: {node.node.nvml[f'{n}.uuid']} |\n" for n in range(4)
+    )
+    (tmp_path / "dcgmi").write_text(
+        f"#!/bin/sh\n[ $1 = discovery ] && echo '{listing}' && exit\n"
+        f"echo '{tool_output.dcgm(4, 'Fail', 2)}'\nexit 226\n"
+    )
     (tmp_path / "dcgmi").chmod(0o755)
 
     def findings():

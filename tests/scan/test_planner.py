@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -58,11 +60,11 @@ def test_among_few_nodes_a_near_miss_must_also_be_slow_alone(candidates, broken,
     assert set(play(candidates, speeds, broken=broken)[0].culprits()) == {*broken, *crowded}
 
 
-@given(st.integers(3, 8), st.data())
-def test_near_misses_are_all_found_with_any_number_of_good_partners(count, data):
-    slow = data.draw(st.sets(st.sampled_from(nodes(count)), max_size=4))
+@pytest.mark.parametrize("count", range(3, 9))
+def test_near_misses_are_all_found_with_any_number_of_good_partners(count):
     candidates = Candidates([*nodes(count), "p1", "p2"], partners=["p1", "p2"])
-    assert set(play(candidates, dict.fromkeys(slow, 60))[0].culprits()) == slow
+    for slow in (chosen for size in range(5) for chosen in itertools.combinations(nodes(count), size)):
+        assert play(candidates, dict.fromkeys(slow, 60))[0].culprits() == list(slow)
 
 
 def test_two_nodes_cannot_tell_who_is_slow():

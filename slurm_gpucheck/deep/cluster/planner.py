@@ -176,7 +176,9 @@ def _retests(members: Sequence[str], standing: Standing, groups: Mapping[str, st
     """Each suspect with a good partner that it has not met; then pairs that were slow once, though good."""
     good = [member for member in members if member in standing.good]
     near, free = _grouped(good, groups), dict.fromkeys(good)
-    for suspect in (m for m in members if m not in standing.good and not standing.is_bad(m)):
+    suspects = [member for member in members if member not in standing.good and not standing.is_bad(member)]
+    # One that has had no trial goes first: it is probably good, and then one more partner for the others.
+    for suspect in sorted(suspects, key=lambda member: member in standing.slow_with):
         if standing.has_met_all(suspect):
             if free and len(free) == len(good):  # it meets one again, with no other pair to crowd them
                 yield suspect, (near.get(groups.get(suspect, "")) or good)[0]

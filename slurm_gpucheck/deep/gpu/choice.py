@@ -27,7 +27,8 @@ class FreeGpus(NamedTuple):
 def free_gpus(config: Config, node: Snapshot, names: Sequence[str], whole_node: bool) -> FreeGpus:
     """`names` are those that a person chose. With `whole_node`, our job holds them all."""
     hidden = sum(device.hidden for device in node.gpus_on_bus)
-    if node.driver.hung_call or node.driver.problem or (len(node.gpus_on_bus) > hidden and not node.gpus):
+    is_unread = node.driver.hung_call or node.driver.problem or not node.gpus
+    if is_unread and (node.gpus or len(node.gpus_on_bus) > hidden):
         return FreeGpus((), [unknown(None, "NVML shows no usable GPU: `gpucheck check` says why")])
     if whole_node:
         chosen = node.gpus
