@@ -66,9 +66,8 @@ def looking():
             pace(steps, [look]) / pace(steps, [rest]) - 1 for look, rest in zip(looks, rests, strict=True)
         ]
         error = statistics.stdev(losses) / LOOKS**0.5
-        print(
-            f"{backend}: a step takes {statistics.fmean(losses):+.2%} (standard error {error:.2%}) during a look"
-        )
+        loss = statistics.fmean(losses)
+        print(f"{backend}: a step takes {loss:+.2%} (standard error {error:.2%}) during a look")
         seconds = [end - start for start, end in looks]
         print(f"a verdict takes {statistics.median(seconds):.1f} s, and at most {max(seconds):.1f} s")
 

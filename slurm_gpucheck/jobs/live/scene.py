@@ -11,6 +11,7 @@ from slurm_gpucheck.jobs.live.samples import BATCH_WORLD, Doing, NodeSample, Ran
 from slurm_gpucheck.jobs.wording import ranks_in_words
 
 _RDMA_RATE = 10e6  # bytes a second; a file system's own chatter stays below it
+_MOST_RANKS = 1 << 20  # the size is a variable of the job's
 _OUT_OF_PLAY = (Role.EXITED, Role.STOPPED, Role.STUCK)
 
 
@@ -73,7 +74,7 @@ class Scene:
     def missing_ranks(self) -> list[int]:
         """Those that the launcher started and no node found."""
         size = max((member.sample.world_size for member in self.members), default=0)
-        return sorted(set(range(size)) - {member.rank for member in self.members})
+        return sorted(set(range(min(size, _MOST_RANKS))) - {member.rank for member in self.members})
 
 
 def worlds(nodes: Sequence[NodeSample]) -> list[list[Member]]:

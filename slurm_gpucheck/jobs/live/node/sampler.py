@@ -17,6 +17,7 @@ from slurm_gpucheck.model.gpu_activity import GpuActivity
 from slurm_gpucheck.system.locations import node_name
 
 _TICK_SECONDS = 0.04
+_MOST_OF_A_CORE = 0.1  # with very many ranks, the ticks come less often
 
 
 def sample_node(job_id: str, seconds: float, config: Config) -> NodeSample:
@@ -64,11 +65,13 @@ def _tick_for(seconds: float, meters: Sequence[RankMeter]) -> None:
     """At uneven intervals, so that the ticks cannot fall in step with the job's loop."""
     deadline = time.monotonic() + seconds
     while True:
+        began = time.process_time()
         for meter in meters:
             meter.tick()
+        pause = max(_TICK_SECONDS, (time.process_time() - began) / _MOST_OF_A_CORE)
         if time.monotonic() >= deadline:
             return
-        time.sleep(_TICK_SECONDS * random.uniform(0.5, 1.5))
+        time.sleep(pause * random.uniform(0.5, 1.5))
 
 
 def _with_gpus(

@@ -16,6 +16,7 @@ from slurm_gpucheck.system import sysfs
 from slurm_gpucheck.system.process import Program
 
 _SAMPLES_A_SECOND = 20
+_MOST_RANKS = 32  # each gets a py-spy, whose memory counts against the job's
 _FINISH_SECONDS = 2.0
 _UNREADABLE = (ValueError, KeyError, TypeError, IndexError)
 
@@ -30,6 +31,9 @@ class StackRecorder(ExitStack):
         folders = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", "")])
         self._program = shutil.which("py-spy", path=folders) or ""
         self._files = {pid: self.enter_context(tempfile.TemporaryFile()) for pid in pids}  # noqa: SIM115
+        if len(self._files) > _MOST_RANKS:
+            self.problems.add(f"Python stacks: they are read for at most {_MOST_RANKS} ranks on a node")
+            return
         if self._files and not self._program:
             self.problems.add("Python stacks: py-spy is not installed")
             return
