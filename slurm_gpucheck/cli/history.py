@@ -21,7 +21,7 @@ from slurm_gpucheck.cli.times import Moment
 )
 @click.option("--measurements", is_flag=True, help="Show test figures, and not events.")
 @click.option(
-    "--suspects", is_flag=True, help="Rank nodes by drains, Xids and shared failed jobs; 30 days by default."
+    "--suspects", is_flag=True, help="Rank nodes by drains, Xids and failed jobs; 30 days by default."
 )
 @json_option
 def history(
@@ -45,7 +45,7 @@ def history(
         if as_json:
             print_json(ranking.to_json())
         else:
-            print_table(("NODE", "SCORE", "DRAINS", "XIDS", "FAILED JOBS"), ranking.suspects)
+            print_table(("NODE", "SCORE", "DRAINS", "XIDS", "FAILED JOBS", "CULPRIT IN"), ranking.suspects)
         return
 
     found = api.history(

@@ -5,7 +5,9 @@ from slurm_gpucheck.model.errors import ConfigError
 from slurm_gpucheck.system.locations import state_dir
 
 # Most urgent first, which is their order in a message.
-NOTICE_KINDS = ("storm", "error", "held", "drained", "remedy", "resumed", "storm-over")
+NOTICE_KINDS = tuple(
+    "storm error held job-hung job-requeued drained suspected remedy resumed storm-over".split()
+)
 
 
 class MetricsSettings(Section):
@@ -40,7 +42,9 @@ class NotifySettings(Section):
     )
     command_input: str = setting("text", "The form of that input.", choices=("text", "json"))
     events: tuple[str, ...] = setting(
-        ("storm", "error", "held", "drained"), "What is worth a message.", choices=NOTICE_KINDS
+        ("storm", "error", "held", "job-hung", "job-requeued", "drained"),
+        "What is worth a message.",
+        choices=NOTICE_KINDS,
     )
     group_seconds: float = setting(
         60.0,

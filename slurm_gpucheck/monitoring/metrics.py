@@ -9,6 +9,7 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.operations import NOTICE_KINDS
+from slurm_gpucheck.jobs.diagnosis import Cause, State
 from slurm_gpucheck.model.reason import Withheld
 from slurm_gpucheck.monitoring.labels import Labels
 from slurm_gpucheck.slurm.model import Node
@@ -30,6 +31,9 @@ class Metrics:
         self.events = self._counter("events", "Drains, resumes, holds, remedies, storms, errors.", "kind")
         self.sweeps = self._counter("sweeps", "Deep tests of a node, by verdict.", "status")
         self.notifications = self._counter("notifications", "Messages, by result.", "result")
+        self.job_diagnoses = self._counter(
+            "job_diagnoses", "Jobs that hung, lagged or failed.", "state", "cause"
+        )
         self.sweep_seconds = self._histogram(
             "sweep_duration_seconds", "How long a node's deep test took.", (10, 30, 60, 120, 300, 900, HOUR)
         )
@@ -46,6 +50,9 @@ class Metrics:
         ):
             for value in values:
                 counter.labels(value)
+        for state in (State.HUNG, State.SLOW, State.FAILED):
+            for cause in Cause:
+                self.job_diagnoses.labels(state.value, cause.value)
         self.registry.register(self)
 
     def collect(self) -> Iterator[Metric]:
@@ -77,8 +84,8 @@ class Metrics:
             ),
         ]
 
-    def _counter(self, name: str, meaning: str, label: str) -> prometheus.Counter:
-        return prometheus.Counter(f"gpucheck_{name}", meaning, [label], registry=self.registry)
+    def _counter(self, name: str, meaning: str, *labels: str) -> prometheus.Counter:
+        return prometheus.Counter(f"gpucheck_{name}", meaning, labels, registry=self.registry)
 
     def _histogram(self, name: str, meaning: str, buckets: Sequence[float]) -> prometheus.Histogram:
         return prometheus.Histogram(f"gpucheck_{name}", meaning, buckets=buckets, registry=self.registry)

@@ -64,6 +64,11 @@ class Monitor:
         self._metrics.sweep_seconds.observe(seconds)
 
     @_never_raises
+    def diagnosed(self, state: str, cause: str) -> None:
+        """A job has failed, or the watch has found it hung or slow."""
+        self._metrics.job_diagnoses.labels(state, cause).inc()
+
+    @_never_raises
     def resumed(self, node: str, check: str | None, seconds_out: float) -> None:
         self._metrics.resume_seconds.observe(seconds_out)
         self.notify("resumed", [node], check)

@@ -11,11 +11,15 @@ from slurm_gpucheck.model.text import one_line
 from slurm_gpucheck.system.hostlist import fold
 
 MAX_LINES = 20
+_ONE_FOR_EACH_JOB = ("job-hung", "job-requeued")
 _HEADINGS = {
     "storm": "Storm, hooks have stopped draining",
     "error": "Sweeper error",
     "held": "Held for a person",
+    "job-hung": "Hung",
+    "job-requeued": "Requeued",
     "drained": "Drained",
+    "suspected": "Suspected",
     "remedy": "Remedy started",
     "resumed": "Resumed",
     "storm-over": "Storm over",
@@ -40,7 +44,8 @@ def merged(notices: Iterable[Notice]) -> list[Notice]:
     """One notice for each kind and check, most urgent first. A storm takes in the drains that led to it."""
     groups: dict[tuple[str, str], list[Notice]] = defaultdict(list)
     for notice in notices:
-        groups[notice.kind, notice.check].append(notice)
+        subject = notice.text if notice.kind in _ONE_FOR_EACH_JOB else notice.check
+        groups[notice.kind, subject].append(notice)
     for kind, check in list(groups):
         if kind == "storm":
             groups[kind, check] += groups.pop(("drained", check), [])

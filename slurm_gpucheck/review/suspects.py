@@ -1,4 +1,4 @@
-"""Ranking nodes by their drains, their Xids and the failed jobs that they shared."""
+"""Ranking nodes by their drains, their Xids, and the jobs that pointed to them or failed on them."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
@@ -9,6 +9,7 @@ from slurm_gpucheck.slurm.model import Job
 from slurm_gpucheck.system.hostlist import expand
 
 _DRAIN_WEIGHT = 3
+_CULPRIT_WEIGHT = 2
 _DRAINS = "kind = 'drained'"
 # The plus makes SQLite use the index of checks, which is far narrower than that of kinds.
 _XIDS = "\"check\" IN ('xid', 'sxid') AND +kind = 'finding' AND actor = 'hook'"
@@ -20,6 +21,7 @@ class Suspect(NamedTuple):
     drains: int
     xids: int
     failed_jobs: int
+    culprit_jobs: int  # that pointed to the node; 0 unless two users' jobs did
 
 
 def rank(history: HistoryReader, failed_jobs: Iterable[Job], since: float) -> list[Suspect]:
@@ -29,16 +31,30 @@ def rank(history: HistoryReader, failed_jobs: Iterable[Job], since: float) -> li
     shares = _shares_of_blame(failed_jobs)
     # One failed job says nothing about a node.
     blame = {node: sum(parts) for node, parts in shares.items() if len(parts) > 1}
+    culprits = _culprit_jobs(history, since)
     suspects = []
-    for node in {*drains, *xids, *blame}:
-        score = _DRAIN_WEIGHT * drains[node] + xids[node] + blame.get(node, 0)
-        suspects.append(Suspect(node, round(score, 2), drains[node], xids[node], len(shares.get(node, ()))))
+    for node in {*drains, *xids, *blame, *culprits}:
+        score = (
+            _DRAIN_WEIGHT * drains[node] + _CULPRIT_WEIGHT * culprits[node] + xids[node] + blame.get(node, 0)
+        )
+        failed = len(shares.get(node, ()))
+        suspects.append(Suspect(node, round(score, 2), drains[node], xids[node], failed, culprits[node]))
     return sorted(suspects, key=lambda suspect: (-suspect.score, suspect.node))
 
 
 def _events_by_node(history: HistoryReader, condition: str, since: float) -> Counter[str]:
     rows = history.query(
         f"SELECT node, count(*) FROM events WHERE {condition} AND time >= ? GROUP BY 1", since
+    )
+    return Counter(dict(rows))
+
+
+def _culprit_jobs(history: HistoryReader, since: float) -> Counter[str]:
+    """What only one user's jobs point to may be that user's bug. Such an event's actor is the job's owner."""
+    rows = history.query(
+        "SELECT node, count(DISTINCT job) FROM events WHERE kind = 'suspected' AND time >= ? "
+        "GROUP BY 1 HAVING count(DISTINCT actor) > 1",
+        since,
     )
     return Counter(dict(rows))
 
