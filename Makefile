@@ -5,7 +5,7 @@ PACKAGES := slurmctld slurmd slurm-client libslurm-dev munge iproute2 iputils-pi
 	g++ chromium chromium-driver prometheus
 LOOP_PACKAGES := slurmctld slurmd slurm-client munge iproute2 iputils-ping procps iperf3 g++
 ACCOUNTING_PACKAGES := slurmdbd slurm-wlm-mysql-plugin mariadb-server
-LOOP_TESTS ?= tests/slurm tests/sweeper tests/setup/test_doctor.py
+LOOP_TESTS ?= tests/slurm tests/sweeper tests/setup/test_doctor.py tests/jobs/ended
 VM_PACKAGES := debootstrap e2fsprogs qemu-system-x86
 OLDEST_PYTHON ?= python3.10
 LOWEST_TESTS ?= -m "not slow"

@@ -1,8 +1,7 @@
 """The nodes of a scan: those of the job that it runs in, or an allocation that it makes."""
 
-import math
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
@@ -11,11 +10,6 @@ from slurm_gpucheck.slurm import job_start
 from slurm_gpucheck.slurm.interface import Slurm
 from slurm_gpucheck.slurm.model import JobRequest, Node, shared_partitions
 from slurm_gpucheck.system import hostlist
-
-# Generous bounds on one run of one check, by level. The allocation ends as soon as the scan does.
-_CHECK_MINUTES = {"quick": 15, "full": 60}
-_STORAGE_CHECKS = ("storage", "ingest")  # they first write their data, to a file system of unknown speed
-_STORAGE_FACTOR = 8
 
 
 class Choice(NamedTuple):
@@ -80,12 +74,6 @@ def common_partitions(nodes: Sequence[Node]) -> str:
 
 def gpu_request(nodes: Sequence[Node]) -> str:
     return f"--gres=gpu:{count}" if (count := min(node.gpus for node in nodes)) else ""
-
-
-def minutes_for(checks: Collection[str], level: str, runs: int, load_seconds: float | None) -> int:
-    """A time limit for a scan. `runs` counts its iterations and the node counts of a sweep."""
-    weight = sum(_STORAGE_FACTOR if check in _STORAGE_CHECKS else 1 for check in checks)
-    return runs * (weight * _CHECK_MINUTES[level] + math.ceil((load_seconds or 0) / 60))
 
 
 @contextmanager

@@ -3,14 +3,18 @@
 `sbatch --test-only` passes under several limits that stop a real job, so this submits one.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.sweeper import SweeperSettings
+from slurm_gpucheck.deep.registry import select
+from slurm_gpucheck.deep.request import Request, tables_of
 from slurm_gpucheck.model.errors import SlurmError
 from slurm_gpucheck.remote.steps import Steps
+from slurm_gpucheck.scan.engine import longest_seconds
 from slurm_gpucheck.setup.diagnosis import Diagnosis, fault, good, skipped, warning
 from slurm_gpucheck.setup.doctor_node import DiagnoseNode
 from slurm_gpucheck.slurm import job_start
@@ -61,6 +65,8 @@ class _Trial:
     def __init__(self, config: Config, slurm: Slurm, kind: Sequence[Node]) -> None:
         self.config, self.slurm, self.kind = config, slurm, kind
         self.settings = config.section(SweeperSettings)
+        suite = Request(select(config, self.settings.checks), self.settings.level, tables=tables_of(config))
+        self.minutes = max(self.settings.test_minutes, math.ceil(longest_seconds(config, suite) / 60))
         self.placement = Placement(slurm)
         self.hosts = fold(node.name for node in kind)
 
@@ -123,7 +129,7 @@ class _Trial:
         names = [node.name for node in nodes]
         with ExitStack() as cleanup:
             # The reservation ends by itself, in case this process is killed.
-            self.slurm.reserve(DOCTOR_RESERVATION, names, self.settings.test_minutes + 5)
+            self.slurm.reserve(DOCTOR_RESERVATION, names, self.minutes + 5)
             cleanup.callback(self.slurm.delete_reservation, DOCTOR_RESERVATION)
             cleanup.callback(job_start.end_jobs_in_reservation, self.slurm, DOCTOR_RESERVATION)
             if not all(node.idle and not node.out_of_service for node in self.slurm.nodes(names)):
@@ -133,7 +139,7 @@ class _Trial:
             return [self._verdict(job), *self._ask_nodes(job.job_id, names)]
 
     def _submit(self, nodes: Sequence[Node], reservation: str, cleanup: ExitStack) -> JobStart:
-        request = JobRequest.for_nodes("gpucheck", nodes, self.settings.test_minutes, _SCRIPT, reservation)
+        request = JobRequest.for_nodes("gpucheck", nodes, self.minutes, _SCRIPT, reservation)
         job = JobStart(self.slurm, request)
         job.submit()
         cleanup.callback(lambda: self.slurm.cancel([job.job_id]))

@@ -1,86 +1,85 @@
 """Does this machine have the libraries and programs that the deep checks use?"""
 
-import importlib.util
 import mmap
 import os
 import shlex
 import shutil
 import sys
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.general import SlurmSettings
 from slurm_gpucheck.config.scan import ScanSettings
+from slurm_gpucheck.config.schema import entries
 from slurm_gpucheck.config.sweeper import SweeperSettings
+from slurm_gpucheck.deep.needs import is_installed
+from slurm_gpucheck.deep.registry import all_deep_checks
 from slurm_gpucheck.model.errors import SlurmError
 from slurm_gpucheck.model.snapshot import Snapshot
 from slurm_gpucheck.setup.diagnosis import Diagnosis, fault, good, skipped, warning
 from slurm_gpucheck.slurm.backends import connect
 
 _NEWEST_CUDA = 13000
-
-
-class Tool(NamedTuple):
-    name: str
-    is_installed: bool
-    checks: tuple[str, ...]  # the deep checks that use it
-    applies: bool  # whether this machine has the hardware that those checks test
-    fix: str
+_DEBIAN_PACKAGES = {
+    "dcgmi": "datacenter-gpu-manager",
+    "fio": "fio",
+    "ib_write_bw": "perftest",
+    "iperf3": "iperf3",
+}
 
 
 def diagnose_tools(config: Config, node: Snapshot, has_gpus: bool) -> Iterator[Diagnosis]:
     nccl_tests = shutil.which(os.path.join(config.section(ScanSettings).nccl_tests, "all_reduce_perf"))
-    for tool in _tools(node, has_gpus, has_nccl_tests=bool(nccl_tests)):
-        yield _presence(tool, config)
+    for tool, checks in _checks_by_tool(config, has_nccl_tests=bool(nccl_tests)).items():
+        if is_installed(tool):
+            yield good(tool, f"installed, for {', '.join(checks)}")
+        else:
+            yield _missing(tool, checks, config, node, has_gpus)
     if nccl_tests:
         yield _nccl_tests(nccl_tests, config)
-    if _has_module("pyslurm"):
+    if is_installed("pyslurm"):
         yield good("pyslurm", "installed; the sweeper logs whether it works with this Slurm")
     else:
         yield skipped("pyslurm", "not installed, so the sweeper uses Slurm's commands")
 
 
-def _tools(node: Snapshot, has_gpus: bool, has_nccl_tests: bool) -> list[Tool]:
-    cupy = f"cupy-cuda{(node.driver.cuda or _NEWEST_CUDA) // 1000}x[ctk]"
-    torch_checks = ("straggler", "train") if has_nccl_tests else ("nccl", "straggler", "train")
-    tcp_tool = "tcp_stream" if shutil.which("tcp_stream") else "iperf3"
-    return [
-        Tool("cupy", _has_module("cupy"), ("memory", "compute", "bandwidth"), has_gpus, _pip(cupy)),
-        Tool("torch", _has_module("torch"), torch_checks, has_gpus, _pip("torch")),
-        _program("dcgmi", "dcgm", has_gpus, "datacenter-gpu-manager"),
-        _program(tcp_tool, "net", has_gpus, "iperf3"),
-        _program("ib_write_bw", "rdma", bool(node.network.ports), "perftest"),
-        _program("fio", "storage", True, "fio"),
-    ]
+def _checks_by_tool(config: Config, has_nccl_tests: bool) -> dict[str, list[str]]:
+    needed_by = defaultdict(list)
+    for name, check in all_deep_checks(config).items():
+        for tool in check.needs:
+            needed_by[tool].append(name)
+    # These two checks can each use either of two tools.
+    needed_by["tcp_stream" if is_installed("tcp_stream") else "iperf3"].append("net")
+    if not has_nccl_tests:
+        needed_by["torch"].append("nccl")
+    return needed_by
 
 
-def _has_module(name: str) -> bool:
-    return importlib.util.find_spec(name) is not None
-
-
-def _pip(package: str) -> str:
-    return shlex.join([sys.executable, "-m", "pip", "install", package])
-
-
-def _program(name: str, check: str, applies: bool, package: str) -> Tool:
-    return Tool(name, bool(shutil.which(name)), (check,), applies, f"apt-get install {package}  # or dnf")
-
-
-def _presence(tool: Tool, config: Config) -> Diagnosis:
-    if tool.is_installed:
-        return good(tool.name, f"installed, for {', '.join(tool.checks)}")
-    suite = config.section(SweeperSettings).checks
-    in_suite = ", ".join(check for check in tool.checks if check in suite)
-    if not tool.applies or not in_suite:
-        return skipped(tool.name, f"not installed; only for {', '.join(tool.checks)}", tool.fix)
-    if "checks" in config.tables.get(SweeperSettings.table, {}):
-        return fault(
-            tool.name, f"not installed, but [sweeper] checks names {in_suite}: no node returns", tool.fix
-        )
+def _missing(tool: str, checks: Sequence[str], config: Config, node: Snapshot, has_gpus: bool) -> Diagnosis:
+    fix = _how_to_install(tool, node)
+    suite = {name.strip().lower() for name in config.section(SweeperSettings).checks}
+    # A machine with no GPU is most likely the sweeper's host, where no test runs.
+    applies = bool(node.network.ports) if tool == "ib_write_bw" else has_gpus
+    in_suite = ", ".join(check for check in checks if check in suite)
+    if not applies or not in_suite:
+        return skipped(tool, f"not installed; only for {', '.join(checks)}", fix)
+    table = SweeperSettings.table
+    if "checks" in dict(entries(config.tables.get(table, {}), table)):
+        return fault(tool, f"not installed, but [sweeper] checks names {in_suite}: no node can return", fix)
     message = f"not installed: tests skip {in_suite}, and a node whose fault needs that cannot return"
-    return warning(tool.name, message, tool.fix)
+    return warning(tool, message, fix)
+
+
+def _how_to_install(tool: str, node: Snapshot) -> str:
+    cuda = min(node.driver.cuda or _NEWEST_CUDA, _NEWEST_CUDA) // 1000
+    python_packages = {"cupy": f"cupy-cuda{cuda}x[ctk]", "torch": "torch"}
+    if tool in python_packages:
+        return shlex.join([sys.executable, "-m", "pip", "install", python_packages[tool]])
+    if tool in _DEBIAN_PACKAGES:
+        return f"apt-get install {_DEBIAN_PACKAGES[tool]}  # or dnf"
+    return f"install {tool}"
 
 
 def _nccl_tests(program: str, config: Config) -> Diagnosis:
@@ -97,7 +96,7 @@ def _nccl_tests(program: str, config: Config) -> Diagnosis:
 
 
 def _without_nccl_tests(cause: str, fix: str) -> Diagnosis:
-    if _has_module("torch"):
+    if is_installed("torch"):
         return warning("nccl-tests", f"{cause}, so `nccl` uses PyTorch across nodes", fix)
     return warning("nccl-tests", f"{cause} and PyTorch is missing, so `nccl` cannot run across nodes", fix)
 
