@@ -12,9 +12,11 @@ from benchmarks.cluster import seconds, started
 from slurm_gpucheck import config
 from slurm_gpucheck.config.general import SlurmSettings
 from slurm_gpucheck.history.store import History
+from slurm_gpucheck.model.incident import Watch
 from slurm_gpucheck.monitoring.monitor import Monitor
 from slurm_gpucheck.slurm.commands import CommandSlurm
 from slurm_gpucheck.slurm.runner import Runner
+from slurm_gpucheck.sweeper.archive import Archive
 from slurm_gpucheck.sweeper.context import Context
 from slurm_gpucheck.sweeper.sweeper import Sweeper
 from tests.support import fleet
@@ -33,7 +35,7 @@ def measure_passes():
     """Each pass is a new sweeper's, so it plans a full load of tests. Its pool starts none of them."""
     site, pool = config.load(), SimpleNamespace(submit=lambda *_: Future())
     runner = CountingRunner(site.section(SlurmSettings))
-    context = Context(site, CommandSlurm(runner), History(), Monitor(site))
+    context = Context(site, CommandSlurm(runner), Archive(), Monitor(site))
     passes, floors = [], []
     for _ in range(runs := 21):
         floors.append(seconds(lambda: subprocess.check_output(["sinfo"])))
@@ -44,7 +46,7 @@ def measure_passes():
         f"sinfo {1000 * median(floors):.0f} ms, ratio {median(passes) / median(floors):.2f}; "
         f"{runner.calls / runs:g} Slurm calls; {peak_mb:.0f} MB"
     )
-    assert len(context.history.records()) == sum(node.out_of_service for node in context.slurm.nodes())
+    assert len(context.archive.incidents()) == sum(node.out_of_service for node in context.slurm.nodes())
 
 
 def measure_returns():
@@ -54,10 +56,12 @@ def measure_returns():
         for number in range(5):
             machine.change(nvml={"1.ecc_unc_volatile": 2})
             cluster.health_check("n1")
-            wait_until(lambda: getattr(history.record("n1"), "watched", False), "a failed test")
+            wait_until(
+                lambda: any(each.watch is Watch.ON for each in history.incidents().values()), "a failed test"
+            )
             time.sleep(number * 0.7)  # the repair falls anywhere in the sweeper's interval
             machine.repair()
-            times.append(seconds(lambda: wait_until(lambda: not history.record("n1"), "the resume")))
+            times.append(seconds(lambda: wait_until(lambda: not history.incidents(), "the resume")))
         cluster.signal_sweeper("TERM")
         daemon.wait()
     print(f"back in service {min(times):.1f} to {max(times):.1f} s after the repair, its checks included")

@@ -24,10 +24,12 @@ _EXPORTS = {
     "install": ["install"],
     "job": ["job", "job_files", "job_page"],
     "learn": ["learn"],
+    "overrule": ["burn_in", "hold", "pause", "release", "silence"],
     "parse": ["parse", "parse_text", "tool_names"],
     "report": ["report"],
     "scan": ["scan", "scan_plan"],
     "status": ["status"],
+    "sweep": ["sweep"],
     "validate": ["validate"],
     "why": ["why", "why_job"],
 }
@@ -52,6 +54,11 @@ if TYPE_CHECKING:
     from slurm_gpucheck.api.job import job_files as job_files
     from slurm_gpucheck.api.job import job_page as job_page
     from slurm_gpucheck.api.learn import learn as learn
+    from slurm_gpucheck.api.overrule import burn_in as burn_in
+    from slurm_gpucheck.api.overrule import hold as hold
+    from slurm_gpucheck.api.overrule import pause as pause
+    from slurm_gpucheck.api.overrule import release as release
+    from slurm_gpucheck.api.overrule import silence as silence
     from slurm_gpucheck.api.parse import parse as parse
     from slurm_gpucheck.api.parse import parse_text as parse_text
     from slurm_gpucheck.api.parse import tool_names as tool_names
@@ -59,6 +66,7 @@ if TYPE_CHECKING:
     from slurm_gpucheck.api.scan import scan as scan
     from slurm_gpucheck.api.scan import scan_plan as scan_plan
     from slurm_gpucheck.api.status import status as status
+    from slurm_gpucheck.api.sweep import sweep as sweep
     from slurm_gpucheck.api.validate import validate as validate
     from slurm_gpucheck.api.why import why as why
     from slurm_gpucheck.api.why import why_job as why_job

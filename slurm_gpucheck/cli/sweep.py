@@ -5,9 +5,8 @@ import os
 
 import click
 
+from slurm_gpucheck import api
 from slurm_gpucheck.cli.output import finish, json_option, print_json
-from slurm_gpucheck.cli.settings import load_config
-from slurm_gpucheck.model.results import SCHEMA, Status
 from slurm_gpucheck.model.text import one_line
 
 
@@ -24,23 +23,11 @@ def sweep(once: bool, as_json: bool) -> None:
 
     It logs to standard error. With --json it prints, as it ends, the events that it recorded.
     """
-    from slurm_gpucheck.sweeper.daemon import Daemon
-
+    has_own_times = "JOURNAL_STREAM" in os.environ  # systemd's journal
     handler = logging.StreamHandler()
-    handler.setFormatter(
-        _OneLine("%(message)s" if "JOURNAL_STREAM" in os.environ else "%(asctime)s %(message)s", "%F %T")
-    )
+    handler.setFormatter(_OneLine("%(message)s" if has_own_times else "%(asctime)s %(message)s", "%F %T"))
     logging.basicConfig(level=logging.INFO, handlers=[handler])
-    daemon = Daemon(load_config)
-    history = daemon.context.history
-    before = history.query("SELECT coalesce(max(id), 0) FROM events")[0][0]
-    status = Status.PASS if daemon.run(once) else Status.UNKNOWN
+    result = api.sweep(once=once)
     if as_json:
-        print_json(
-            {
-                "schema": SCHEMA,
-                "status": status.value,
-                "events": [e.to_json() for e in history.events(after_id=before)],
-            }
-        )
-    finish(status)
+        print_json(result.to_json())
+    finish(result.status)

@@ -1,6 +1,5 @@
 """The `[sweeper]` table."""
 
-from slurm_gpucheck.config.general import DEEP_CHECKS
 from slurm_gpucheck.config.schema import Section, setting
 from slurm_gpucheck.model.errors import ConfigError
 
@@ -11,7 +10,6 @@ class SweeperSettings(Section):
     checks: tuple[str, ...] = setting(
         ("fast", "memory", "compute", "bandwidth", "nccl", "net", "rdma", "rails"),
         "The suite that a drained node must pass.",
-        choices=DEEP_CHECKS,
     )
     command: str = setting("", "The `gpucheck` to start on nodes. By default, the path of this one.")
     level: str = setting("quick", "The level of that suite.", choices=("quick", "full"))
@@ -25,7 +23,7 @@ class SweeperSettings(Section):
     max_nodes: int = setting(64, "Nodes under test at once.", least=1)
     batch_nodes: int = setting(16, "Nodes in one test job.", least=1)
     start_seconds: float = setting(60.0, "A test job that has not started by then is given up.", least=1)
-    test_minutes: int = setting(30, "A test job's time limit, on top of its GPU load.", least=1)
+    test_minutes: int = setting(30, "A test job's time limit, unless its checks may take longer.", least=1)
     borrow: bool = setting(True, "Whether tests across nodes may borrow two idle healthy nodes as partners.")
     retry_seconds: float = setting(60.0, "The wait after a failed test. It doubles each time.", least=0.1)
     max_retry_seconds: float = setting(3600.0, "The longest such wait.", least=0.1)
@@ -33,8 +31,22 @@ class SweeperSettings(Section):
     reset_command: tuple[str, ...] = setting(
         ("nvidia-smi", "--gpu-reset"), "What resets a node's GPUs. No shell is involved."
     )
+    reset_services: tuple[str, ...] = setting(
+        (
+            "dcgm-exporter",
+            "nvidia-dcgm-exporter",
+            "nvidia-dcgm",
+            "nvidia-imex",
+            "nvidia-fabricmanager",
+            "nvidia-persistenced",
+        ),
+        "systemd units that hold GPUs. Those that run are stopped in this order for a reset, then started.",
+    )
+    reset_seconds: float = setting(600.0, "The limit on the reset command.", least=1)
+    fabric_seconds: float = setting(180.0, "How long the NVSwitch fabric may take to return after a reset.")
     reboot: bool = setting(False, "Whether the sweeper may reboot nodes, through Slurm's RebootProgram.")
     reboot_seconds: float = setting(1800.0, "A node that is not back by then is held.", least=1)
+    remedies: tuple[str, ...] = setting((), "Other remedies that the sweeper may use, by name.")
     max_remedies: int = setting(2, "A node is held after this many remedies that did not help.", least=1)
     max_rebooting: int = setting(8, "Nodes rebooting at once.", least=1)
     repeat_limit: int = setting(5, "A node or card drained this often is held although it passes. 0: never.")
@@ -43,6 +55,9 @@ class SweeperSettings(Section):
     idle_test_nodes: int = setting(4, "Idle nodes under such a test at once.", least=1)
     adopt: tuple[str, ...] = setting(
         (), "Others' drain reasons to treat as ours, as globs, such as `Kill task failed*`."
+    )
+    lease_seconds: int = setting(
+        45, "A standby takes over from a sweeper that has been silent for this long.", least=3, most=3600
     )
     history_days: float = setting(365.0, "Older history is dropped.", least=1)
 

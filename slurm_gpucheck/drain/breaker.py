@@ -1,50 +1,75 @@
 """The storm breaker. It has no state of its own: hooks, the sweeper and `status` all read it from Slurm."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 from slurm_gpucheck.checks.registry import all_checks
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.breaker import BreakerSettings
-from slurm_gpucheck.model.reason import Withheld
+from slurm_gpucheck.drain import extra, fence_name
+from slurm_gpucheck.model.reason import TESTING, Reason, Withheld
+from slurm_gpucheck.model.results import Action
+from slurm_gpucheck.node import boot_proof
 from slurm_gpucheck.slurm.model import Node, Reservation
 from slurm_gpucheck.system.hostlist import expand
 
-_BY_A_PERSON = ("held", "released", "burn-in")
+WHY = "breaker"  # in the comment of a node that it holds back
+ADOPTED = "adopted"  # stands for the check in a reason that `[sweeper] adopt` has made ours
 
 
-def shareable_checks(config: Config) -> set[str]:
-    """The fast checks that one cause can trip on many nodes. A broken GPU is that node's own."""
-    return {name for name, check in all_checks().items() if not check.own_gpu} | set(config.commands)
+class Breaker:
+    def __init__(self, config: Config) -> None:
+        self.settings = config.section(BreakerSettings)
+        self.fast_checks = {*all_checks(), *config.commands}
+        self._own_gpu = {name for name, check in all_checks().items() if check.own_gpu}
 
+    def applies_to(self, check: str, action: Action | None) -> bool:
+        """Whether one cause can give this fault on many nodes. A broken GPU is that node's own fault."""
+        if not self.settings.enabled or check in self._own_gpu or check in (boot_proof.CHECK, ADOPTED):
+            return False
+        return check in self.fast_checks or action not in (Action.RESET, Action.RMA)
 
-def storms(
-    settings: BreakerSettings,
-    shareable: Collection[str],
-    nodes: Sequence[Node],
-    reservations: Sequence[Reservation],
-    now: float,
-) -> set[str]:
-    """The checks that have reached the cap.
+    def storms(self, nodes: Sequence[Node], reservations: Sequence[Reservation], now: float) -> set[str]:
+        """The checks that have reached the cap.
 
-    A storm outlasts its window while its nodes are out and others still show the fault. Otherwise each
-    window would drain another capful.
-    """
-    drained: Counter[str | None] = Counter()
-    recent: Counter[str | None] = Counter()
-    withheld = set()
-    for node in nodes:
-        if (reason := node.our_reason) and reason.word not in _BY_A_PERSON:
-            drained[reason.check] += 1
-            fresh = now - (node.reason_time or now) <= settings.window_seconds
-            recent[reason.check] += fresh and not reason.is_retest
-        elif node.comment and (held := Withheld.parse(node.comment)) and held.why == "breaker":
-            withheld.add(held.reason.check)
-    in_service = {node.name for node in nodes if not node.out_of_service}
-    for fence in (reservation for reservation in reservations if reservation.causes):
-        starting = len(in_service.intersection(expand(fence.nodes))) - fence.lent  # undrained for a moment
-        for counts in (drained, recent):
-            counts.update({check: max(0, min(count, starting)) for check, count in fence.causes.items()})
-    cap = settings.cap(len(nodes))
-    reached = {check for check in shareable if (drained if check in withheld else recent)[check] >= cap}
-    return reached if settings.enabled else set()
+        A storm outlasts its window while its nodes are out and others still show the fault. Otherwise
+        each window would drain another capful.
+        """
+        drained: Counter[str] = Counter()
+        recent: Counter[str] = Counter()
+        still_showing = set()
+        for node in nodes:
+            reason = node.our_reason
+            if reason and reason.check and self._counts(node, reason):
+                drained[reason.check] += 1
+                age = now - (node.reason_time or now)
+                if age <= self.settings.window_seconds and not reason.is_retest:
+                    recent[reason.check] += 1
+            elif node.comment and (withheld := Withheld.parse(node.comment)) and withheld.why == WHY:
+                still_showing.add(withheld.reason.check)
+        starting = self._undrained_for_a_test(nodes, reservations)
+        drained.update(starting)
+        recent.update(starting)
+        cap = self.settings.cap(len(nodes))
+        outlasting = {check for check, count in drained.items() if count >= cap and check in still_showing}
+        return outlasting | {check for check, count in recent.items() if count >= cap}
+
+    def _counts(self, node: Node, reason: Reason) -> bool:
+        """A hold, a release or a burn-in is no fault."""
+        if reason.word == TESTING:
+            reason = extra.saved_reason(node) or reason
+        is_a_fault = reason.action is not None or reason.word == TESTING
+        return is_a_fault and self.applies_to(reason.check or "", reason.action)
+
+    def _undrained_for_a_test(
+        self, nodes: Sequence[Node], reservations: Sequence[Reservation]
+    ) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        fences = [reservation for reservation in reservations if reservation.is_fence]
+        in_service = {node.name for node in nodes if not node.out_of_service} if fences else set()
+        for fence in fences:
+            undrained = len(in_service.intersection(expand(fence.nodes))) - fence_name.lent_count(fence)
+            for check, count in fence_name.recent_drains(fence).items():
+                if undrained > 0 and self.applies_to(check, None):
+                    counts[check] += min(count, undrained)
+        return counts

@@ -1,16 +1,16 @@
 """The rows of the history. Times are Unix seconds."""
 
-from enum import Enum
 from typing import Any, NamedTuple
 
-from slurm_gpucheck.model.results import Finding, Measurement
+from slurm_gpucheck.model.results import Finding, Measurement, Word
 
 
-class Kind(str, Enum):
+class Kind(Word):
     DRAINED = "drained"  # opens a spell out of service
     RESUMED = "resumed"  # closes it: the node passed
     RETURNED = "returned"  # closes it: a person resumed the node
     TAKEN = "taken"  # closes it: the reason became someone else's
+    RESTORED = "restored"  # Slurm had overwritten our reason or dropped the drain
     TESTING = "testing"
     PASSED = "passed"
     FAILED = "failed"
@@ -26,9 +26,6 @@ class Kind(str, Enum):
     UNSILENCED = "unsilenced"
     STORM = "storm"
     STORM_OVER = "storm-over"
-
-    def __str__(self) -> str:
-        return str(self.value)
 
 
 class Event(NamedTuple):
@@ -68,30 +65,6 @@ class Event(NamedTuple):
             finding.device,
             run=run,
         )
-
-
-class Record(NamedTuple):
-    """Where the sweeper stands with one node. It exists only while the node is out on our account."""
-
-    node: str
-    reason: str  # the drain reason that the node has when it is not under test
-    since: float  # when it left service; Slurm's own time moves with each new reason
-    stage: str = "waiting"  # waiting, testing, rebooting or held
-    attempts: int = 0  # tests so far
-    remedies: int = 0  # resets and reboots so far
-    due: float = 0.0  # the earliest time of the next test; while rebooting, when we stop waiting
-    next_step: str = ""  # in words, for people
-    problem: str = ""  # why the last test gave no verdict
-    mishaps: int = 0  # tests that could not be run
-    serial: str | None = None  # of the card at fault
-    boot_id: str | None = None  # at the last test
-    confirmed: bool = False  # the reason is the verdict of our own last test
-    forgive: bool = False  # reset or released: judge without the latched faults, and clear them on a pass
-    storm: bool = False  # drained in a storm, so it returns on the fast checks
-    watched: bool = False  # the fast checks show its fault, so they also show when it has gone
-    hastened: bool = False  # the next test comes early because they did
-    alone: bool = False  # it may have spoilt a shared job, so it gets its own
-    evidence_saved: bool = False
 
 
 class Measured(NamedTuple):

@@ -5,15 +5,19 @@ import os
 import sqlite3
 import threading
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from slurm_gpucheck.history.model import Event, Evidence, Kind, Measured, Record, Run
-from slurm_gpucheck.history.schema import TABLES, HistoryError, checked_version, default_path
+from slurm_gpucheck.history import released_records
+from slurm_gpucheck.history.model import Event, Evidence, Kind, Measured, Run
+from slurm_gpucheck.history.schema import TABLES, DamagedHistory, HistoryError, checked_version, default_path
+from slurm_gpucheck.model.incident import Incident
 from slurm_gpucheck.model.results import GpuIdentity, Measurement
+from slurm_gpucheck.remote import codec
 
 BUSY_SECONDS = 30
+_BAD_ROW = (ValueError, TypeError, KeyError, AttributeError)
 
 
 class HistoryReader:
@@ -46,7 +50,20 @@ class HistoryReader:
             try:
                 yield
             except (sqlite3.Error, OSError) as error:
+                # sqlite3 raises the base class itself for a corrupt file, and subclasses for all else.
+                if type(error) is sqlite3.DatabaseError or "no such table" in str(error):
+                    raise self._damaged(error) from None
                 raise HistoryError(f"{self.path}: {error}") from None
+
+    @contextmanager
+    def _decoding(self) -> Iterator[None]:
+        try:
+            yield
+        except _BAD_ROW as error:
+            raise self._damaged(error) from None
+
+    def _damaged(self, error: Exception) -> DamagedHistory:
+        return DamagedHistory(f"{self.path} is damaged ({error})")
 
     def close(self) -> None:
         with self._guarded():
@@ -87,14 +104,26 @@ class HistoryReader:
         )
         order = "time DESC, id DESC" if after_id is None else "id DESC"
         rows = self.query(f"SELECT * FROM events {where} ORDER BY {order} LIMIT ?", *values, limit or -1)
-        return [_event(row) for row in reversed(rows)]
+        with self._decoding():
+            return [_event(row) for row in reversed(rows)]
 
-    def records(self) -> dict[str, Record]:
-        return {node: _record(fields) for node, fields in self.query("SELECT node, fields FROM records")}
+    def last_event_id(self) -> int:
+        return int(self.query("SELECT coalesce(max(id), 0) FROM events")[0][0])
 
-    def record(self, node: str) -> Record | None:
-        rows = self.query("SELECT fields FROM records WHERE node = ?", node)
-        return _record(rows[0][0]) if rows else None
+    def incidents(self) -> dict[str, Incident]:
+        """By node. A row that cannot be read is left out: the sweeper rebuilds it from Slurm."""
+        incidents = {}
+        with self._guarded():
+            is_format_1 = checked_version(self._connection, self.path) == 1
+            table = "records" if is_format_1 else "incidents"
+            for (stored,) in self.query(f"SELECT CAST(fields AS BLOB) FROM {table}"):
+                with suppress(*_BAD_ROW):
+                    if is_format_1:
+                        incident = released_records.incident_from(stored.decode(), self._connection)
+                    else:
+                        incident = codec.decode(Incident, json.loads(stored))
+                    incidents[incident.node] = incident
+        return incidents
 
     def measurements(
         self,
@@ -109,7 +138,8 @@ class HistoryReader:
         """Oldest first. `latest` keeps the newest of each node, check, name and device."""
         given = {'"check" = ?': check, "time >= ?": since, "time <= ?": until}
         where, values = _where({_among("node", nodes): _one_or_json(nodes), **given})
-        time, group = ("max(time)", 'GROUP BY node, "check", name, device') if latest else ("time", "")
+        time = "max(time)" if latest else "time"
+        group = 'GROUP BY node, "check", name, device' if latest else ""
         columns = f'{time}, node, run, name, value, unit, device, "check"'
         order = "ORDER BY 1 DESC, rowid DESC LIMIT ?"
         rows = self.query(f"SELECT {columns} FROM measurements {where} {group} {order}", *values, limit or -1)
@@ -118,7 +148,8 @@ class HistoryReader:
     def evidence(self, node: str, limit: int = 10) -> list[Evidence]:
         """Newest first."""
         rows = self.query("SELECT * FROM evidence WHERE node = ? ORDER BY time DESC LIMIT ?", node, limit)
-        return [Evidence(row[0], node, row[2], json.loads(row[3]), json.loads(row[4])) for row in rows]
+        with self._decoding():
+            return [Evidence(row[0], node, row[2], json.loads(row[3]), json.loads(row[4])) for row in rows]
 
     def gpus(self, node: str) -> list[GpuIdentity]:
         """The card last seen in each slot, so a dead one is still named."""
@@ -132,12 +163,14 @@ class HistoryReader:
 
     def noted(self, topic: str, key: str) -> Any:
         rows = self.query("SELECT value FROM notes WHERE topic = ? AND key = ?", topic, key)
-        return json.loads(rows[0][0]) if rows else None
+        with self._decoding():
+            return json.loads(rows[0][0]) if rows else None
 
     def notes(self, topic: str) -> dict[str, Any]:
         """Small values that must outlive a restart, by key."""
         rows = self.query("SELECT key, value FROM notes WHERE topic = ?", topic)
-        return {key: json.loads(value) for key, value in rows}
+        with self._decoding():
+            return {key: json.loads(value) for key, value in rows}
 
 
 def _among(column: str, values: Sequence[object]) -> str:
@@ -155,7 +188,3 @@ def _where(conditions: dict[str, Any]) -> tuple[str, list[Any]]:
 
 def _event(row: Any) -> Event:
     return Event._make((*row[:2], Kind(row[2]), *row[3:9], tuple(json.loads(row[9])), *row[10:]))
-
-
-def _record(fields: str) -> Record:
-    return Record(**{key: value for key, value in json.loads(fields).items() if key in Record._fields})

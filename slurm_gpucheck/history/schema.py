@@ -6,7 +6,7 @@ import sqlite3
 from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.system.locations import state_dir
 
-VERSION = 1
+VERSION = 2
 TABLES = """
 CREATE TABLE IF NOT EXISTS events (
     time REAL NOT NULL, node TEXT NOT NULL, kind TEXT NOT NULL, message TEXT NOT NULL, "check" TEXT,
@@ -20,7 +20,7 @@ CREATE INDEX IF NOT EXISTS events_by_check ON events ("check", time) WHERE "chec
 CREATE INDEX IF NOT EXISTS events_by_serial ON events (serial, time) WHERE serial IS NOT NULL;
 CREATE INDEX IF NOT EXISTS events_by_job ON events (job, time) WHERE job IS NOT NULL;
 
-CREATE TABLE IF NOT EXISTS records (node TEXT PRIMARY KEY, fields TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS incidents (node TEXT PRIMARY KEY, fields TEXT NOT NULL);
 
 CREATE TABLE IF NOT EXISTS measurements (
     time REAL NOT NULL, node TEXT NOT NULL, run INTEGER, name TEXT NOT NULL, value REAL, unit TEXT NOT NULL,
@@ -53,6 +53,18 @@ class HistoryError(GpucheckError):
     """The history cannot be opened, read or written."""
 
 
+class DamagedHistory(HistoryError):
+    """The file's content is no sound history."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"{what}; restart the sweeper, which sets it aside and starts a new one")
+        self.what = what
+
+
+class NewerHistory(HistoryError):
+    """A later release wrote the file. It is never rewritten."""
+
+
 def default_path() -> str:
     return os.path.join(state_dir(), "history.sqlite")
 
@@ -61,5 +73,5 @@ def checked_version(connection: sqlite3.Connection, path: str) -> int:
     """0 for a file with no tables yet. A newer release's file is refused."""
     version = int(connection.execute("PRAGMA user_version").fetchone()[0])
     if version > VERSION:
-        raise HistoryError(f"{path} has format {version}, and this release reads up to {VERSION}: upgrade it")
+        raise NewerHistory(f"{path} has format {version}, and this release reads up to {VERSION}: upgrade it")
     return version

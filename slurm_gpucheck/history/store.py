@@ -8,20 +8,27 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from slurm_gpucheck.history.model import Event, Evidence, Kind, Record
+from slurm_gpucheck.history.model import Event, Evidence, Kind
 from slurm_gpucheck.history.reader import BUSY_SECONDS, HistoryReader
 from slurm_gpucheck.history.schema import TABLES, VERSION, checked_version
+from slurm_gpucheck.model.incident import Incident
 from slurm_gpucheck.model.results import Finding, GpuIdentity, Measurement, Report, Status, worst
+from slurm_gpucheck.remote import codec
+from slurm_gpucheck.system.files import make_folder
 from slurm_gpucheck.system.hostlist import fold
 
 _OUTCOMES = {Status.FAIL: Kind.FAILED, Status.UNKNOWN: Kind.INCONCLUSIVE}
 
 
 class History(HistoryReader):
-    """Creates the file if it is missing."""
+    """Creates the file if it is missing, and brings one of an older format up to date."""
+
+    def __init__(self, path: str | None = None) -> None:
+        super().__init__(path)
+        self._migrate()
 
     def _connect(self) -> sqlite3.Connection:
-        os.makedirs(os.path.dirname(os.path.abspath(self.path)), exist_ok=True)
+        make_folder(os.path.dirname(os.path.abspath(self.path)))
         connection = sqlite3.connect(
             self.path, timeout=BUSY_SECONDS, isolation_level=None, check_same_thread=False
         )
@@ -30,6 +37,24 @@ class History(HistoryReader):
             connection.executescript(f"BEGIN IMMEDIATE; {TABLES} PRAGMA user_version = {VERSION}; COMMIT;")
         self.exists = True
         return connection
+
+    def _migrate(self) -> None:
+        with self._guarded():
+            if checked_version(self._connection, self.path) == VERSION:
+                return
+        with self.transaction():
+            if checked_version(self._connection, self.path) == 1:  # another writer may have been first
+                incidents = self.incidents()
+                self.query("ALTER TABLE records RENAME TO incidents")
+                self.query("DELETE FROM incidents")
+                self.query(f"PRAGMA user_version = {VERSION}")
+                self.save(*incidents.values())
+
+    def verify(self) -> None:
+        """Reads every page. Raises DamagedHistory."""
+        verdict = self.query("PRAGMA quick_check(1)")[0][0]
+        if verdict != "ok":
+            raise self._damaged(ValueError(verdict.splitlines()[-1]))
 
     @contextmanager
     def transaction(self) -> Iterator[None]:
@@ -43,7 +68,8 @@ class History(HistoryReader):
                 yield
 
     def _insert(self, table: str, rows: Iterable[Sequence[Any]]) -> None:
-        if storable := [[_storable(value) for value in row] for row in rows]:
+        storable = [[_storable(value) for value in row] for row in rows]
+        if storable:
             marks = ", ".join("?" * len(storable[0]))
             with self.transaction():
                 self._connection.executemany(f"INSERT OR REPLACE INTO {table} VALUES ({marks})", storable)
@@ -53,12 +79,12 @@ class History(HistoryReader):
         rows = ((*e[:2], e.kind.value, *e[3:9], json.dumps(e.evidence), *e[10:]) for e in events)
         self._insert("events", rows)
 
-    def save(self, *records: Record) -> None:
-        self._insert("records", ((record.node, json.dumps(record._asdict())) for record in records))
+    def save(self, *incidents: Incident) -> None:
+        self._insert("incidents", ((each.node, json.dumps(codec.encode(each))) for each in incidents))
 
     def forget(self, node: str) -> None:
-        """Removes the node's record. Its events stay."""
-        self.query("DELETE FROM records WHERE node = ?", node)
+        """Removes the node's incident. Its events stay."""
+        self.query("DELETE FROM incidents WHERE node = ?", node)
 
     def add_report(
         self, report: Report, time: float, actor: str, run: int | None = None, seconds: float | None = None
@@ -125,7 +151,7 @@ class History(HistoryReader):
         with self.transaction():
             for table in ("events", "measurements", "evidence"):
                 self.query(
-                    f"DELETE FROM {table} WHERE time < ? AND node NOT IN (SELECT node FROM records)", before
+                    f"DELETE FROM {table} WHERE time < ? AND node NOT IN (SELECT node FROM incidents)", before
                 )
             self.query("DELETE FROM runs WHERE time < ?", before)
 

@@ -16,6 +16,7 @@ from slurm_gpucheck.system.locations import node_name
 from slurm_gpucheck.vendors import Readers
 
 PUBLISHED = "published"  # a file of the node's state: the verdict that its Comment shows
+UNANNOUNCED = "unannounced"  # another: the sweeper could not be told that the journal has grown
 _PRIORITIES = {Status.FAIL: log.ERROR, Status.UNKNOWN: log.ERROR, Status.WARN: log.WARNING}
 
 
@@ -46,10 +47,13 @@ def run_hook(phase: str, readers: Readers, started: float, deadline: float, send
                 say(priority, f"{finding.status}: {finding.message} [{finding.check}]")
         _keep_evidence(outcome)
         try:
-            if any(f.observed for f in report.findings) or report.failures or _has_published():
+            has_news = outcome.new_entries or (phase == "periodic" and _has_marker(UNANNOUNCED))
+            has_a_fault = bool(report.failures) or any(finding.observed for finding in report.findings)
+            if has_news or has_a_fault or _has_marker(PUBLISHED):
                 from slurm_gpucheck.hook.verdict import Verdict  # the healthy path never loads Slurm's side
 
-                Verdict(config, phase, job, deadline, say, lambda: send(("exit", REQUEUE))).act_on(report)
+                verdict = Verdict(config, phase, job, deadline, say, lambda: send(("exit", REQUEUE)))
+                verdict.act_on(report, has_news)
         finally:
             if "metrics" in config.tables:
                 from slurm_gpucheck.hook.textfile import write_textfile
@@ -69,8 +73,8 @@ def _keep_evidence(outcome: Outcome) -> None:
         evidence.save_failure(outcome.snapshot)
 
 
-def _has_published() -> bool:
-    return os.path.exists(state.path_of(PUBLISHED))
+def _has_marker(file: str) -> bool:
+    return os.path.exists(state.path_of(file))
 
 
 def _check(config: Config, phase: str, readers: Readers, deadline: float) -> Outcome | None:

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from slurm_gpucheck.config import Config
-from slurm_gpucheck.config.breaker import BreakerSettings
 from slurm_gpucheck.drain import overrides
-from slurm_gpucheck.drain.breaker import shareable_checks, storms
+from slurm_gpucheck.drain.breaker import Breaker
 from slurm_gpucheck.model.reason import Withheld
 from slurm_gpucheck.model.results import SCHEMA, Status
 from slurm_gpucheck.review.optional_history import OptionalHistory
@@ -94,11 +93,10 @@ class Fleet(NamedTuple):
 def read_fleet(config: Config, slurm: Slurm, history: OptionalHistory, now: float) -> Fleet:
     nodes = sorted(slurm.nodes(), key=lambda node: natural_order(node.name))
     reservations = slurm.reservations()
-    records = history.read(lambda reader: reader.records())
-    out = [outage_of(node, records.get(node.name)) for node in nodes if node.out_of_service]
+    incidents = history.read(lambda reader: reader.incidents())
+    out = [outage_of(node, incidents.get(node.name)) for node in nodes if node.out_of_service]
     not_out = {node.name: node for node in nodes if not node.out_of_service}
     warnings = history.read(lambda reader: recent_warnings(reader, now))
-    breaker = config.section(BreakerSettings)
     return Fleet(
         time=now,
         mode=config.mode,
@@ -108,7 +106,7 @@ def read_fleet(config: Config, slurm: Slurm, history: OptionalHistory, now: floa
         held_back=_held_back(not_out.values()),
         warnings=[warning for warning in warnings if warning.node in not_out],
         overrides=[override for override in overrides.listed(reservations) if override.until > now],
-        storms=sorted(storms(breaker, shareable_checks(config), nodes, reservations, now)),
+        storms=sorted(Breaker(config).storms(nodes, reservations, now)),
         not_known=[history.problem] if history.problem else [],
     )
 

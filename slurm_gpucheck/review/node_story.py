@@ -73,7 +73,7 @@ def read_node_story(name: str, slurm: Slurm, history: OptionalHistory, now: floa
     events = history.read(lambda reader: reader.events(nodes=[name], limit=_MOST_EVENTS))
     if name == node_name():
         events = with_own_journal(events)
-    record = history.read(lambda reader: reader.record(name))
+    incident = history.read(lambda reader: reader.incidents()).get(name)
     measurements = history.read(lambda reader: reader.measurements(nodes=[name], latest=True))
     not_known = [history.problem] if history.problem else []
 
@@ -85,7 +85,7 @@ def read_node_story(name: str, slurm: Slurm, history: OptionalHistory, now: floa
             raise
         not_known.append(f"Slurm could not tell the node's state: {error}")
     if node and node.out_of_service:
-        outage = outage_of(node, record)
+        outage = outage_of(node, incident)
         reason = outage.reason
     elif node:
         reserved = next(iter(reserved_among([node], reservations)), None)

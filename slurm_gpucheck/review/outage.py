@@ -2,7 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from slurm_gpucheck.history.model import Record
+from slurm_gpucheck.drain import ownership
+from slurm_gpucheck.model.incident import Incident, Stage
 from slurm_gpucheck.model.reason import TESTING, Reason
 from slurm_gpucheck.model.results import Action, Finding, Report, Status
 from slurm_gpucheck.model.text import span
@@ -69,20 +70,24 @@ class Outage(NamedTuple):
         }
 
 
-def outage_of(node: Node, record: Record | None) -> Outage:
-    """`record` is what the history has on the node's open incident."""
-    reason = node.our_reason
+def outage_of(node: Node, incident: Incident | None) -> Outage:
+    """`incident` is what the history has on the node."""
+    if incident and not incident.is_open:
+        reason, incident = node.our_reason, None
+    else:
+        reason = ownership.our_claim(node, incident.reason if incident else None)
     if reason is None:
         return Outage(node, None, node.reason_time, "whoever drained it resumes it")
-    if record is None:
+    if incident is None:
         return Outage(node, reason, node.reason_time, _usual_step(reason))
     if reason.word == TESTING:
-        fault = Reason.parse(record.reason) or reason
-        return Outage(node, fault, record.since, "under test now", record.attempts)
-    if not node.reason.startswith(record.reason):  # rewritten since the sweeper's last pass
-        return Outage(node, reason, record.since, _usual_step(reason), record.attempts)
-    next_test = record.due if record.stage == "waiting" else None
-    return Outage(node, reason, record.since, record.next_step, record.attempts, next_test, record.problem)
+        return Outage(node, incident.reason, incident.since, "under test now", incident.tests_run)
+    if not reason.says_the_same_as(incident.reason):  # rewritten since the sweeper's last pass
+        return Outage(node, reason, incident.since, _usual_step(reason), incident.tests_run)
+    next_test = incident.due if incident.stage is Stage.WAITING else None
+    return Outage(
+        node, reason, incident.since, incident.next_step, incident.tests_run, next_test, incident.problem
+    )
 
 
 def _usual_step(reason: Reason) -> str:

@@ -1,7 +1,7 @@
 """What we read from Slurm, and what we ask of it."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from slurm_gpucheck.model.errors import SlurmError
@@ -93,25 +93,6 @@ class Reservation(NamedTuple):
     def is_fence(self) -> bool:
         """A fence keeps jobs off nodes under test."""
         return self.name.startswith(FENCE_PREFIX)
-
-    @property
-    def lent(self) -> int:
-        """How many of a fence's nodes were in service before it."""
-        return int(found[1]) if (found := re.match(rf"{FENCE_PREFIX}\w+\.(\d+)", self.name)) else 0
-
-    @property
-    def causes(self) -> dict[str, int]:
-        """How many of a fence's nodes each check has drained of late."""
-        found = re.findall(r"\.([\w-]+)_(\d+)(?=\.|$)", self.name) if self.is_fence else []
-        return {check: int(count) for check, count in found}
-
-
-def fence_name(token: str, lent: int, causes: Mapping[str, int]) -> str:
-    """The name tells the hooks' breaker about nodes that are undrained for the moment."""
-    counts = "".join(
-        f".{check}_{count}" for check, count in causes.items() if re.fullmatch(r"[\w-]+", check, re.ASCII)
-    )
-    return f"{FENCE_PREFIX}{token}.{lent}{counts}"
 
 
 class Partition(NamedTuple):

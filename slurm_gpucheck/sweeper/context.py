@@ -3,55 +3,81 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.breaker import BreakerSettings
 from slurm_gpucheck.config.sweeper import SweeperSettings
+from slurm_gpucheck.drain.door import Door
 from slurm_gpucheck.drain.overrides import Overrides
 from slurm_gpucheck.history.model import Kind
-from slurm_gpucheck.history.store import History
 from slurm_gpucheck.monitoring.monitor import Monitor
 from slurm_gpucheck.remote.steps import Steps
-from slurm_gpucheck.slurm.commands import CommandSlurm
+from slurm_gpucheck.slurm.interface import Slurm
 from slurm_gpucheck.slurm.model import Reservation
-from slurm_gpucheck.sweeper.policy import Situation, Step
+from slurm_gpucheck.sweeper import remedies
+from slurm_gpucheck.sweeper.archive import Archive
+from slurm_gpucheck.sweeper.lease import Lease
+from slurm_gpucheck.sweeper.situation import Catalogue, Situation, Step
 
 log = logging.getLogger("gpucheck")
 
 
 @dataclass
 class Context:
+    """Raises ConfigError if the config names a check or a remedy that nothing implements."""
+
     config: Config
-    slurm: CommandSlurm
-    history: History
+    slurm: Slurm
+    archive: Archive
     monitor: Monitor
+    lease: Lease | None = None
     storms: frozenset[str] = frozenset()
     now: Callable[[], float] = time.time
     sleep: Callable[[float], None] = time.sleep
     steps: Callable[[Config, str | None, threading.Event], Steps] = Steps
 
-    @property
-    def settings(self) -> SweeperSettings:
-        return self.config.section(SweeperSettings)
+    def __post_init__(self) -> None:
+        self.reconfigure(self.config, self.slurm)
+
+    def reconfigure(self, config: Config, slurm: Slurm) -> None:
+        settings, checks = config.section(SweeperSettings), Catalogue.of(config)
+        remedies.switched_on(settings)
+        self.config, self.slurm, self.settings, self.checks = config, slurm, settings, checks
+        self.breaker = config.section(BreakerSettings)
+        self.door = Door(config, slurm, self.now, self.check_lease)
+
+    def check_lease(self) -> None:
+        if self.lease:
+            self.lease.check()
 
     def situation(self, reservations: Sequence[Reservation] = ()) -> Situation:
-        now, window = self.now(), self.config.section(BreakerSettings).window_seconds
-        enforce = self.config.mode == "enforce"
-        return Situation(now, self.settings, enforce, Overrides.at(now, reservations), self.storms, window)
+        """Without the reservations it knows of no pause or silence."""
+        now = self.now()
+        return Situation(
+            now,
+            self.settings,
+            self.checks,
+            self.config.mode == "enforce",
+            Overrides.at(now, reservations),
+            self.storms,
+            self.breaker.window_seconds,
+        )
+
+    def fresh_situation(self) -> Situation:
+        return self.situation(self.slurm.reservations())
 
     def keep(self, node: str, step: Step) -> None:
-        """Stores a step's record and events together, then tells the log and the monitor."""
-        with self.history.transaction():
-            self.history.add(*step.events)
-            if step.record:
-                self.history.save(step.record)
-            else:
-                self.history.forget(node)
-        for event in step.events:
-            log.info("%s %s: %s", node, event.kind, event.message)
+        self.keep_all({node: step})
+
+    def keep_all(self, steps: Mapping[str, Step]) -> None:
+        """Stores the steps' incidents and events together, then tells the log and the monitor."""
+        events = [event for step in steps.values() for event in step.events]
+        self.archive.keep({node: step.incident for node, step in steps.items()}, *events)
+        for event in events:
+            log.info("%s %s: %s", event.node, event.kind, event.message)
             if event.kind is Kind.RESUMED:
-                self.monitor.resumed(node, event.check, event.seconds or 0)
+                self.monitor.resumed(event.node, event.check, event.seconds or 0)
             elif event.kind in (Kind.DRAINED, Kind.HELD, Kind.REMEDY):
-                self.monitor.notify(event.kind.value, [node], event.check, event.message)
+                self.monitor.notify(event.kind.value, [event.node], event.check, event.message)

@@ -1,32 +1,42 @@
 """Bringing a node's state and its own journal into the history, before a remedy can wipe them."""
 
 from collections.abc import Sequence
+from functools import partial
 
-from slurm_gpucheck.history.model import Event, Evidence
-from slurm_gpucheck.model.results import Finding, Status
-from slurm_gpucheck.node.fast_checks import report_of
-from slurm_gpucheck.probes import saved
+from slurm_gpucheck.history.model import Event, Evidence, Kind
+from slurm_gpucheck.history.store import History
+from slurm_gpucheck.model.results import Status
+from slurm_gpucheck.node.journal import Entry
 from slurm_gpucheck.remote.steps import Steps
 from slurm_gpucheck.sweeper.context import Context
+from slurm_gpucheck.sweeper.node_tasks import NodeEvidence, ReadEvidence
 
-SECONDS = 90.0
-_TOPIC = "journal"  # by node, the time of the last entry that the history has
+_SECONDS = 90.0
 
 
 def collect(context: Context, steps: Steps, nodes: Sequence[str], label: str) -> dict[str, str | None]:
-    """The nodes that answered, each with the serial of the card behind its latest failure."""
-    history, serials = context.history, {}
-    for node, answer in steps.each(nodes, {"op": "evidence"}, SECONDS).items():
-        if answer.problem:
+    """The nodes whose evidence is now saved, each with the serial of the card behind its latest failure."""
+    serials = {}
+    for node, answer in steps.each(nodes, ReadEvidence(), _SECONDS).items():
+        if answer.value is None:
             continue
-        snapshot, journal = answer.value["snapshot"], answer.value["journal"]
-        entries = [(entry["time"], Finding.from_json(entry["finding"]), entry["phase"]) for entry in journal]
-        with history.transaction():
-            known = history.noted(_TOPIC, node) or 0
-            news = [(time, finding) for time, finding, phase in entries if time > known and phase != "deep"]
-            history.add(*(Event.of(finding, time, node, "hook") for time, finding in news))
-            history.note(_TOPIC, {node: max([known, *(time for time, _ in news)])})
-            history.see_gpus(node, report_of(saved.from_json(snapshot), []).gpus, context.now())
-            history.add_evidence(Evidence(context.now(), node, label, snapshot, journal))
-        serials[node] = next((f.serial for _, f in reversed(news) if f.status is Status.FAIL), None)
+        if context.archive.write(partial(_save, node, answer.value, label, context.now())):
+            failures = [e.finding for e in answer.value.journal if e.finding.status is Status.FAIL]
+            serials[node] = failures[-1].serial if failures else None
     return serials
+
+
+def _save(node: str, evidence: NodeEvidence, label: str, now: float, history: History) -> None:
+    add_journal(node, evidence.journal, history)
+    history.see_gpus(node, evidence.gpus, now)
+    journal = [entry._asdict() | {"finding": entry.finding.to_json()} for entry in evidence.journal]
+    history.add_evidence(Evidence(now, node, label, evidence.snapshot, journal))
+
+
+def add_journal(node: str, entries: Sequence[Entry], history: History) -> None:
+    """Adds what hooks found and the history lacks. What a test found is there already."""
+    found = [Event.of(entry.finding, entry.time, node, "hook") for entry in entries if entry.phase != "deep"]
+    if found:
+        stored = history.events(nodes=[node], kinds=[Kind.FINDING], since=min(event.time for event in found))
+        known = {(event.time, event.check, event.device) for event in stored}
+        history.add(*(event for event in found if (event.time, event.check, event.device) not in known))

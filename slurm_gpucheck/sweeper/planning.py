@@ -4,15 +4,16 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from slurm_gpucheck.history.model import Record
+from slurm_gpucheck.model.incident import Incident, Stage, Watch
+from slurm_gpucheck.model.reason import Withheld
 from slurm_gpucheck.model.results import Action
 from slurm_gpucheck.slurm.model import Job, Node, Reservation
-from slurm_gpucheck.sweeper import policy, reasons
-from slurm_gpucheck.sweeper.policy import Situation
+from slurm_gpucheck.sweeper import debt, policy
+from slurm_gpucheck.sweeper.situation import Situation
 from slurm_gpucheck.system.hostlist import expand
 
-NEED_PARTNERS = ("rails", "net", "rdma", "nccl", "straggler")
-FOR_A_PERSON = "a person sees to it, then `gpucheck release`"
+JOB_NAME = "gpucheck"
+FOR_A_PERSON = "repair it, then run `gpucheck release`"
 _PARTNERS = 2
 _WAITS_FOR_NODES = ("Resources", "Priority", "None", "ReqNodeNotAvail", "Nodes required", "Reservation")
 
@@ -22,10 +23,11 @@ class Batch(NamedTuple):
 
     nodes: tuple[Node, ...]
     checks: tuple[str, ...]
-    records: Mapping[str, Record] = {}  # none for a test of idle nodes that are in service
+    incidents: Mapping[str, Incident] = {}  # none for a test of nodes that are in service
     partners: tuple[Node, ...] = ()
     burn_in_seconds: int = 0
     excused: Mapping[str, str] = {}  # by node, a storm's check that drained it past the cap
+    replaces: tuple[str, ...] = ()  # reservations that kept its suspect nodes for this test
 
     @property
     def everyone(self) -> list[str]:
@@ -44,95 +46,114 @@ def obstacle(node: Node, reserved: Mapping[str, str]) -> str:
         return f"wait for the end of reservation {reserved[node.name]}"
     if not node.partitions:
         return "wait until one of its partitions is up"
+    if "invalid_reg" in node.states:
+        return "repair it and restart slurmd: Slurm finds less on it than slurm.conf promises"
     if not node._replace(states=node.states - {"down"}).answers:
         return "wait until it answers"
     return "" if node.idle or "down" in node.states else "wait for its jobs to end"
 
 
 def is_unsettled(node: Node) -> bool:
-    return "down" not in node.states and not node.states.isdisjoint(
-        ("completing", "not_responding", "no_respond")
-    )
+    """Whether it is in a state that usually passes in a moment."""
+    passing = ("completing", "not_responding", "no_respond")
+    return "down" not in node.states and not node.states.isdisjoint(passing)
 
 
-def excess(records: Iterable[Record], at: Situation, cap: int) -> dict[str, str]:
-    """Hooks race, so a storm can drain more than the cap. The last ones, by node, with the storm's check."""
+def can_be_borrowed(node: Node) -> bool:
+    """A node whose drain is held back is no healthy partner."""
+    return node.available and not (node.comment and Withheld.parse(node.comment))
+
+
+def excess(incidents: Iterable[Incident], at: Situation, cap: int) -> dict[str, str]:
+    """Hooks race, so a storm can drain more than the cap. The last ones, by node, with the storm's check.
+
+    Those are drains that the breaker should have held back. A node that owes anything else is none of them.
+    """
     seen: Counter[str] = Counter()
     late = {}
-    for record in sorted((r for r in records if r.storm), key=lambda r: (r.since, r.node)):
-        if (check := reasons.parsed(record.reason).check) and check in at.storms:
+    for incident in sorted((i for i in incidents if i.in_storm), key=lambda i: (i.since, i.node)):
+        check = incident.reason.check
+        if check and check in at.storms:
             seen[check] += 1
-            if seen[check] > cap:
-                late[record.node] = check
+            if seen[check] > cap and incident.owed == {check}:
+                late[incident.node] = check
     return late
 
 
 def batches(
-    due: Sequence[tuple[Node, Record]], at: Situation, room: int, excused: Mapping[str, str]
+    due: Sequence[tuple[Node, Incident]], at: Situation, room: int, excused: Mapping[str, str]
 ) -> Iterator[Batch]:
     """Those that have waited longest, first. A batch's nodes can share a job."""
     groups = defaultdict(list)
-    for node, record in sorted(due, key=lambda item: (item[1].due, item[1].since))[: max(0, room)]:
-        burn_in = reasons.BurnIn.of(reasons.parsed(record.reason))
-        alone = node.name if record.alone or "down" in node.states else ""
+    for node, incident in sorted(due, key=lambda item: (item[1].due, item[1].since))[: max(0, room)]:
+        burn_in = incident.reason.burn_in
         seconds = burn_in.seconds if burn_in else 0
-        groups[policy.checks_for(record, at.settings), seconds, node.gpus, node.partitions, alone].append(
-            (node, record)
-        )
+        own_job = node.name if incident.needs_own_job or "down" in node.states else ""
+        alike = debt.checks_to_run(incident, at), seconds, node.gpus, node.partitions, own_job
+        groups[alike].append((node, incident))
     for (checks, seconds, *_), members in groups.items():
         for first in range(0, len(members), at.settings.batch_nodes):
             share = members[first : first + at.settings.batch_nodes]
-            records = {record.node: record for _, record in share}
-            yield Batch(tuple(node for node, _ in share), checks, records, (), seconds, excused)
+            nodes = tuple(node for node, _ in share)
+            incidents = {incident.node: incident for _, incident in share}
+            yield Batch(nodes, checks, incidents, burn_in_seconds=seconds, excused=excused)
 
 
-def wants_partners(batch: Batch) -> int:
-    """The fewest that are of use: one partner can show that a link works, but not that it is fast."""
-    if any(reasons.parsed(record.reason).check in NEED_PARTNERS for record in batch.records.values()):
-        return 1
-    return _PARTNERS if len(batch.nodes) <= _PARTNERS and set(batch.checks) & set(NEED_PARTNERS) else 0
+def wants_partners(batch: Batch, at: Situation) -> bool:
+    """A check across nodes that one of them owes needs a healthy standard. A large batch is its own."""
+    across = at.checks.need_partners
+    if any(across & {*incident.owed, incident.reason.check} for incident in batch.incidents.values()):
+        return True
+    return len(batch.nodes) <= _PARTNERS and not across.isdisjoint(batch.checks)
 
 
-def with_partners(batch: Batch, idle: Iterable[Node], switches: Mapping[str, str]) -> Batch:
+def with_partners(batch: Batch, idle: Iterable[Node], switches: Mapping[str, str], at: Situation) -> Batch:
+    """Like nodes, on the same switch where there are some. Even one shows that a link carries traffic."""
+    if not wants_partners(batch, at):
+        return batch
     first = batch.nodes[0]
-    like = [
-        node for node in idle if node.gres == first.gres and set(node.partitions) >= set(first.partitions)
-    ]
+    like = [n for n in idle if n.gres == first.gres and set(n.partitions) >= set(first.partitions)]
     like.sort(key=lambda node: switches.get(node.name) != switches.get(first.name))
-    return batch._replace(partners=tuple(like[:_PARTNERS])) if len(like) >= wants_partners(batch) else batch
+    return batch._replace(partners=tuple(like[:_PARTNERS]))
 
 
 def wanted_partitions(pending: Iterable[Job]) -> set[str]:
     """Where jobs wait for nodes, rather than for a time or another job."""
     waiting = (job for job in pending if not job.reason or job.reason.startswith(_WAITS_FOR_NODES))
-    return {partition for job in waiting if job.name != "gpucheck" for partition in job.partitions}
+    return {partition for job in waiting if job.name != JOB_NAME for partition in job.partitions}
+
+
+def suite_for(nodes: Sequence[Node], at: Situation) -> Batch:
+    """A test of nodes that are in service."""
+    return Batch(tuple(nodes), tuple(check for check in at.checks.deep if check in at.checks.suite))
 
 
 def overdue(
     idle: Iterable[Node], tested: Mapping[str, float], wanted: Collection[str], at: Situation
 ) -> Batch | None:
     """Idle nodes whose last test is old, the oldest first, where no job is waiting."""
-    settings = at.settings
-    old = [n for n in idle if at.now - tested.get(n.name, 0) > settings.idle_test_hours * 3600]
-    old = sorted(
-        (n for n in old if set(n.partitions).isdisjoint(wanted)), key=lambda n: tested.get(n.name, 0)
-    )
+    oldest_allowed = at.now - at.settings.idle_test_hours * 3600
+    old = [n for n in idle if tested.get(n.name, 0) < oldest_allowed and set(n.partitions).isdisjoint(wanted)]
+    old.sort(key=lambda node: tested.get(node.name, 0))
     like = [node for node in old if (node.gpus, node.partitions) == (old[0].gpus, old[0].partitions)]
-    return Batch(tuple(like[: settings.idle_test_nodes]), settings.checks) if like else None
+    return suite_for(like[: at.settings.idle_test_nodes], at) if like else None
 
 
-def next_step(record: Record, blocked: str, at: Situation) -> str:
+def next_step(incident: Incident, blocked_by: str, at: Situation) -> str:
     """In words, for `status` and `why`."""
-    if record.stage == policy.HELD:
+    if incident.stage is Stage.HELD:
         return FOR_A_PERSON
-    if record.stage == policy.REBOOTING:
+    if incident.stage is Stage.REBOOTING:
         return "wait for its new boot, then test"
-    if at.overrides.paused or blocked:
-        return blocked or "wait for the end of the pause"
-    if remedy := policy.remedy(record, at):
-        return f"{remedy}, then test"
-    action = reasons.parsed(record.reason).action
-    unaided = f"; the sweeper may not {action} it" * (
-        record.confirmed and action in (Action.RESET, Action.REBOOT)
-    )
-    return ("test when its fault has gone" if record.watched else "test") + unaided
+    if blocked_by:
+        return blocked_by
+    if at.overrides.paused:
+        return "wait for the end of the pause"
+    if incident.upgrade:
+        return f"upgrade gpucheck on the {incident.upgrade}, then test"
+    if remedy := policy.next_remedy(incident, at):
+        return f"{remedy.name}, then test"
+    step = "test when its fault has gone" if incident.watch is Watch.ON else "test"
+    if incident.fault_confirmed and incident.reason.action in (Action.RESET, Action.REBOOT):
+        return f"{step}; the sweeper may not {incident.reason.action} it"
+    return step

@@ -1,50 +1,67 @@
-"""A model of Slurm and its nodes, in which the real sweeper runs. It asserts the rules at every write."""
+"""A model of Slurm and its nodes, in which the real sweeper and the real door run.
 
-from dataclasses import dataclass
-from types import SimpleNamespace
+It keeps its own account of what each node owes, and asserts the rules at every write.
+"""
 
-from slurm_gpucheck.model.reason import Reason
+from collections import Counter
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from slurm_gpucheck.deep.node_checks import NodeChecks, NodeResult
+from slurm_gpucheck.model.reason import PREFIX, Reason
 from slurm_gpucheck.model.results import Action, Finding, Report, Status
-from slurm_gpucheck.model.snapshot import Snapshot
-from slurm_gpucheck.probes import saved
-from slurm_gpucheck.remote.steps import Answer, Cancelled
+from slurm_gpucheck.remote.fast_checks import FastChecks
+from slurm_gpucheck.remote.steps import Cancelled
+from slurm_gpucheck.remote.task import Answer
 from slurm_gpucheck.slurm.model import Job, Node, Reservation
+from slurm_gpucheck.sweeper.node_tasks import NodeEvidence, ReadEvidence, ReadJournal
+from slurm_gpucheck.sweeper.remedies.reset import ResetGpus
 
-SHARED = "nic-state"  # the one fault here that can make a storm
+SHARED = "port-state"  # the one fault here that can make a storm
+FAST_CHECKS = (SHARED, "row-remap", "xid")
 
 
-@dataclass
-class Fault:
+class Fault(NamedTuple):
     check: str
     action: Action
-    cure: str  # reset, reboot or none
+    cure: str = "none"  # or reset, or reboot
 
     @property
     def finding(self):
-        return Finding(self.check, Status.FAIL, "planted", self.action)
+        return Finding(self.check, Status.FAIL, f"planted in {self.check}; out since x", self.action)
+
+
+LATE_XID = Fault("xid", Action.REBOOT, "reboot")
 
 
 @dataclass
 class Host:
     name: str
-    fault: Fault | None = None
-    reason: str = ""  # drained if set
+    faults: dict = field(default_factory=dict)  # by check
+    flags: set = field(default_factory=set)  # drain, down, invalid_reg, powered_down
+    reason: str = ""
     since: float = 0
-    down: bool = False
+    comment: str = ""
+    extra: str = ""
     busy: bool = False
     boots: int = 0
     # What the rules are judged by, which the sweeper cannot see:
-    owes: frozenset = frozenset()  # the checks that it must pass before a user may have it
+    owes: set = field(default_factory=set)  # the checks that it must pass before a user may have it
+    is_out: bool = False  # it has an incident
+    a_persons: bool = False
     held: bool = False
     remedies: int = 0
     evidence_fresh: bool = False
 
     @property
-    def a_persons(self):
-        return bool(self.reason) and not self.reason.startswith("gpucheck: ")
+    def ours(self):
+        return "drain" in self.flags and self.reason.startswith(PREFIX)
 
     def returned(self):
-        self.reason, self.down, self.owes, self.held, self.remedies = "", False, frozenset(), False, 0
+        self.flags -= {"drain", "down"}
+        self.reason, self.owes, self.remedies = "", set(), 0
+        self.is_out = self.a_persons = self.held = False
 
 
 class ModelledSlurm:
@@ -53,45 +70,58 @@ class ModelledSlurm:
     Slurm has no compare-and-set, so people do not act between a read and the writes right after it.
     """
 
-    runner = SimpleNamespace(program=str)
-
-    def __init__(self, names, settings, meanwhile, mishap):
+    def __init__(self, names, settings, world):
         self.hosts = {name: Host(name) for name in names}
-        self.settings, self.meanwhile, self.mishap = settings, meanwhile, mishap
+        self.settings, self.world = settings, world
         self.fences, self.test_jobs, self.overrides = {}, {}, []
-        self.now, self.storms, self.seen = 1e9, lambda: (), set()
+        self.now, self.seen, self.by_others = 1e9, Counter(), False
+
+    @contextmanager
+    def used_by_others(self):
+        """A hook's or a person's calls happen at one moment."""
+        self.by_others = True
+        yield
+        self.by_others = False
 
     def fenced(self, name):
         return any(name in names for names in self.fences.values())
 
     def _read(self):
-        self.meanwhile()
-        self.mishap()
+        if not self.by_others:
+            self.world.meanwhile()
+            self.world.mishap()
 
-    def _write(self, names, change):
-        self.mishap()
+    def _write(self, names=(), change=None):
+        if not self.by_others:
+            self.world.mishap()
         for host in map(self.hosts.get, names):
             assert not host.a_persons, f"{host.name}: a person's drain was touched"
             change(host)
-        self._verify()
 
     def _verify(self):
         for host in self.hosts.values():
-            exposed = not host.reason and not self.fenced(host.name)
-            assert not (exposed and host.owes), f"{host.name} is in service with no pass of {set(host.owes)}"
-            assert not (host.held and not host.reason), f"{host.name} was undrained while held"
-            if exposed:
-                host.remedies = 0
-        self.mishap()
+            if host.flags or self.fenced(host.name):
+                continue
+            is_excess = host.owes == {SHARED} and SHARED in self.world.stormed
+            assert is_excess or not host.owes, f"{host.name} is in service with no pass of {host.owes}"
+            assert not host.held, f"{host.name} was undrained while held"
+            if is_excess:
+                self.seen["returned past the cap"] += 1
+            host.returned()
+        if not self.by_others:
+            self.world.mishap()
 
     def nodes(self, names=None):
+        if names is not None and not names:
+            return []
         self._read()
         testing = {name for job in self.test_jobs.values() if job.state == "running" for name in job.nodes}
         found = []
         for host in self.hosts.values() if names is None else map(self.hosts.get, names):
-            base = "down" if host.down else "allocated" if host.busy or host.name in testing else "idle"
-            states = frozenset([base, "drain"] if host.reason else [base])
-            found.append(Node(host.name, states, host.reason, "root", host.since, "", ("gpu",), "gpu:8"))
+            base = "allocated" if host.busy or host.name in testing else "idle"
+            states = frozenset(host.flags if "down" in host.flags else {base, *host.flags})
+            shown = host.reason, "root", host.since, host.comment, ("gpu",), "gpu:8", host.extra
+            found.append(Node(host.name, states, *shown))
         return found
 
     def node(self, name):
@@ -102,90 +132,134 @@ class ModelledSlurm:
         fences = [Reservation(name, ",".join(names), True) for name, names in self.fences.items()]
         return fences + [Reservation(override.name, "", False) for override in self.overrides]
 
-    def drain(self, names, reason):
+    def drain(self, names, reason, extra=None):
         def change(host):
-            assert not host.held, f"{host.name}: a hold was overwritten"
-            host.reason, host.since = reason, self.now
-            self.seen.add(Reason.parse(reason).word)
+            is_a_hold = Reason.parse(reason).word == "held"
+            assert self.by_others or not host.held or is_a_hold, f"{host.name}: a hold was overwritten"
+            host.flags.add("drain")
+            host.reason, host.since, host.is_out = reason, self.now, True
+            host.extra = host.extra if extra is None else extra
+            self.seen[Reason.parse(reason).word] += 1
 
         self._write(names, change)
+        self._verify()
 
-    def undrain(self, names):
-        self._write(names, lambda host: setattr(host, "reason", ""))
+    def undrain(self, names, flags=frozenset({"drain"})):
+        def change(host):
+            assert self.fenced(host.name), f"{host.name} was undrained with no fence"
+            assert not host.held, f"{host.name} was undrained while held"
+            assert not self.world.paused_for_long(), "a node was undrained in a pause"
+            host.flags -= flags
+            host.reason = host.reason if "down" in host.flags else ""
+
+        self._write(names, change)
+        self._verify()
 
     def revive(self, names):
-        self._write(names, lambda host: vars(host).update(reason="", down=False))
+        self.undrain(names, {"drain", "down"})
+
+    def set_extra(self, names, text):
+        self._write()
+        for name in names:
+            assert self.hosts[name].extra[:1] in ("", "{"), "a site's Extra field was overwritten"
+            self.hosts[name].extra = text
+        self._verify()
+
+    def set_comment(self, name, comment):
+        self.hosts[name].comment = comment
+
+    def power_up(self, names):
+        for name in names:
+            self.hosts[name].flags.discard("powered_down")
+        self._verify()
 
     def reboot(self, name):
-        assert self.hosts[name].reason and not self.fenced(name)
+        assert self.hosts[name].ours and not self.fenced(name)
         self._write([name], lambda host: self._remedy(host, "reboot"))
+        self.world.after_a_reboot(self.hosts[name])
+        self._verify()
 
     def _remedy(self, host, kind):
         host.remedies += 1
         assert getattr(self.settings, kind), f"a {kind} that the site has not switched on"
         assert host.remedies <= self.settings.max_remedies, f"{host.name}: too many remedies"
         assert host.evidence_fresh and not host.busy and not host.held
-        host.evidence_fresh, host.owes = False, frozenset(self.settings.checks)
+        host.evidence_fresh = False
         host.boots += kind == "reboot"
-        if host.fault and host.fault.cure in (kind, "reset"):
-            host.fault = None
-        self.seen.add(f"did {kind}")
+        host.faults = {check: f for check, f in host.faults.items() if f.cure not in (kind, "reset")}
+        self.seen[f"did {kind}"] += 1
 
     def reserve(self, name, nodes):
-        self._write([], None)
+        self._write()
         self.fences[name] = list(nodes)
         self._verify()
 
     def delete_reservation(self, name):
-        self._write([], None)
+        self._write()
         assert name not in self.test_jobs
         del self.fences[name]
         self._verify()
 
-    def submit(self, script, *options):
-        self._write([], None)
-        fence = next(option for option in options if option.startswith("--reservation=")).partition("=")[2]
-        self.test_jobs[fence] = Job(fence, "pending", nodes=self.fences[fence])
+    def drain_script(self, names, reason):
+        return ""
+
+    def submit(self, request):
+        self._write()
+        self.test_jobs[request.reservation] = Job(request.reservation, "pending", nodes=request.nodes)
         self._verify()
-        return fence
+        return request.reservation
 
-    def jobs(self, wanted):
+    def job(self, job_id):
         self._read()
-        job = self.test_jobs.get(wanted.partition("=")[2])
-        if job and not any(self.hosts[name].reason or self.hosts[name].busy for name in job.nodes):
+        job = self.test_jobs.get(job_id)
+        if job and not any(self.hosts[name].flags or self.hosts[name].busy for name in job.nodes):
             job = self.test_jobs[job.id] = job._replace(state="running")
-        return [job] if job else []
+        return job
 
-    def cancel(self, wanted):
-        self._write([], None)
-        self.test_jobs.pop(wanted.partition("=")[2], None)
+    def jobs_in_reservation(self, name):
+        self._read()
+        return [self.test_jobs[name]] if name in self.test_jobs else []
+
+    def cancel(self, job_ids):
+        self._write()
+        for job_id in job_ids:
+            self.test_jobs.pop(job_id, None)
         self._verify()
 
     def answer(self, host, task, in_job):
         """What `gpucheck` on that node would say."""
-        if task["op"] == "evidence":
+        if isinstance(task, ReadEvidence):
             host.evidence_fresh = True
-            return {"snapshot": saved.to_json(Snapshot(host.name, "deep")), "journal": []}
-        if task["op"] == "reset":
+            return NodeEvidence({}, (), [])
+        if isinstance(task, ReadJournal):
+            return []
+        if isinstance(task, ResetGpus):
             assert in_job and not host.a_persons
             self._remedy(host, "reset")
-        if task["op"] != "suite":
-            return {}
-        fault, findings = host.fault, []
-        for check in task["checks"]:
-            shows = fault and (fault.check == "memory") == (check == "memory")
-            findings.append(fault.finding if shows else Finding(check, Status.PASS, "fine"))
-            if in_job and (not shows or fault.check in self.storms()):
-                host.owes -= {check}
-            elif in_job:
-                host.owes |= {check} if host.owes else set()
-        report = Report(host.name, tuple(findings), boot_id=str(host.boots), deep=True)
-        return {"report": report.to_json(), "profile": "", "raw": {}}
+        if isinstance(task, FastChecks):
+            return self._judge(host, FAST_CHECKS, "fast", in_job)._replace(judged=FAST_CHECKS)
+        if isinstance(task, NodeChecks):
+            report = self._judge(host, task.checks, "memory", in_job)
+            if self.world.trouble(0.08):
+                host.faults[LATE_XID.check] = LATE_XID
+                host.owes.add(LATE_XID.check)
+                self.seen["a fault during a test"] += 1
+            return NodeResult(report)
+        return None
+
+    def _judge(self, host, checks, passes_as, in_job):
+        failures = [host.faults[check].finding for check in checks if check in host.faults]
+        if in_job and not host.reason.startswith(
+            f"{PREFIX}released"
+        ):  # a release in mid-test pays for that test
+            host.owes = (host.owes - set(checks)) | {failure.check for failure in failures}
+        findings = failures or [Finding(passes_as, Status.PASS, "fine")]
+        return Report(host.name, tuple(findings), boot_id=str(host.boots), deep=True)
 
 
 class ModelledSteps:
-    def __init__(self, slurm, silent, job_id, stop):
-        self.slurm, self.silent, self.job_id, self.stop = slurm, silent, job_id, stop
+    def __init__(self, slurm, job_id, stop):
+        self.slurm, self.job_id, self.stop = slurm, job_id, stop
 
     def each(self, nodes, task, seconds):
         return self.run([{node: task} for node in nodes], seconds)
@@ -196,10 +270,10 @@ class ModelledSteps:
         answers = {}
         for name, task in (item for group in groups for item in group.items()):
             host = self.slurm.hosts[name]
-            if host.down or self.silent():
+            if "powered_down" in host.flags or self.slurm.world.trouble(0.03):
                 answers[name] = Answer(problem="no answer", lost=True)
             else:
                 answers[name] = Answer(self.slurm.answer(host, task, bool(self.job_id)))
         if groups:
-            self.slurm.meanwhile()
+            self.slurm.world.meanwhile()
         return answers

@@ -28,6 +28,7 @@ def site(make_cluster):
 
         cluster.sweep, cluster.daemon = sweep, daemon
         cluster.history = lambda: HistoryReader(str(cluster.state_dir / "history.sqlite"))
+        cluster.incident = lambda node: cluster.history().incidents()[node]
         return cluster
 
     return make

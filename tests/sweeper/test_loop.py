@@ -77,7 +77,7 @@ def test_unknown_resumes_nothing(site):
     cluster.drain("n1", "gpucheck: recheck something [xid]")
     assert ("n1", "inconclusive") in cluster.sweep()
     assert cluster.reason("n1") == "gpucheck: recheck something [xid]"
-    assert "CUDA cannot be used" in cluster.history().record("n1").problem
+    assert "CUDA cannot be used" in cluster.incident("n1").problem
 
 
 def test_the_default_suite_borrows_partners_and_never_drains_them(site, simulated_cuda):

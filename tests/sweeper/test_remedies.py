@@ -1,10 +1,11 @@
 """Remedies, overruling and proactive work on real Slurm. Resets and reboots are simulated."""
 
 import json
+import sys
 
 import pytest
 
-from tests.support.cluster import wait_until
+from tests.sweeper.helpers import OURS, reboot
 
 pytestmark = pytest.mark.slurm
 RESET_XID = "NVRM: Xid (PCI:0000:2a:00): 119, pid=1, Timeout waiting for RPC from GSP"
@@ -40,16 +41,6 @@ def test_a_reset_that_does_not_help_leads_to_a_reboot_and_then_a_hold(site):
     assert cluster.reason("n1").startswith("gpucheck: held 2 remedies did not help: GPU0")
 
 
-def reboot(cluster, still=None):
-    wait_until(lambda: "reboot issued" in cluster.reason("n1"), "Slurm to reboot the node")
-    cluster.control("stop", "n1")
-    cluster.machines["n1"].reboot()
-    cluster.machines["n1"].change(nvml=still)
-    cluster.control("node", "n1", "sh", "-c", "sleep 1; setsid -f slurmd -D -b -N n1 >/dev/null 2>&1")
-    wait_until(lambda: "REBOOT" not in cluster.run("scontrol", "show", "node", "n1"), "its return")
-    wait_until(lambda: "RESPONDING" not in cluster.run("scontrol", "show", "node", "n1"), "its answer")
-
-
 def test_a_rebooted_node_returns_only_after_a_pass_in_its_new_boot(site):
     cluster = site("reboot = true\n", MC_EXTRA_CONF="RebootProgram=/bin/true")
     faulty(cluster)
@@ -74,7 +65,7 @@ def test_an_rma_waits_for_a_person_and_a_release_for_a_pass(site):
 def test_a_node_that_keeps_coming_back_is_held_until_it_is_released(site):
     cluster = site("repeat_limit = 2\n")
     for last in ("resumed", "held"):
-        cluster.drain("n1", "gpucheck: recheck flapped [port-flap]")
+        cluster.drain("n1", "gpucheck: recheck flapped [port-flaps]")
         assert cluster.sweep()[-1] == ("n1", last)
     assert "passes, but was drained 2 times" in cluster.reason("n1")
     cluster.gpucheck("release", "n1")
@@ -113,10 +104,13 @@ def test_only_named_foreign_reasons_are_adopted(site):
     assert ("n1", "resumed") in cluster.sweep() and cluster.reason("n2") == "Prolog error"
 
 
-def test_a_burn_in_counts_its_passes_in_the_reason(site):
+def test_a_burn_in_loads_the_gpus_whatever_the_suite_and_counts_its_passes(site, simulated_cuda):
     cluster = site()
     cluster.machines["n2"].change(nvml={"0.remap_pending": 1})
     assert cluster.gpucheck("burn-in", "n[1-2]", "--passes=2", "--duration=1").returncode == 0
+    assert ("n1", "inconclusive") in cluster.sweep(), "with no CUDA there is no load, and no pass"
+    cluster.env |= simulated_cuda
+    cluster.config.write_text(f"{cluster.config.read_text()}max_nodes = 9\n")
     events = cluster.sweep()
     assert events.count(("n1", "passed")) == 2 and not cluster.drained("n1")
     assert cluster.reason("n2").startswith("gpucheck: held failed its burn-in")
@@ -141,3 +135,18 @@ def test_a_rebooted_node_can_be_held_until_it_has_passed(site):
     cluster.machines["n1"].reboot()
     assert "not tested since it booted" in cluster.health_check("n1")
     assert ("n1", "resumed") in cluster.sweep() and cluster.health_check("n1") == ""
+
+
+def test_a_suspect_is_tested_before_its_next_job_and_only_a_failure_drains_it(site):
+    cluster = site(nodes=3, hooks=False)
+    cluster.machines["n2"].change(nvml={"0.remap_failed": 1})
+    cluster.drain("n3", OURS)
+    reserve = (
+        "from slurm_gpucheck.api.context import *; from slurm_gpucheck.drain import suspects\n"
+        "for node in 'n1', 'n2': suspects.reserve(connect(load_config()), node, 10)"
+    )
+    cluster.run(sys.executable, "-c", reserve)
+    job = cluster.submit("-wn2")
+    assert {("n1", "passed"), ("n2", "failed")} <= set(cluster.sweep())
+    assert not cluster.drained("n1") and cluster.reason("n2").startswith("gpucheck: rma")
+    assert cluster.job(job) == "PENDING" and "suspect" not in cluster.run("scontrol", "show", "res")

@@ -2,6 +2,7 @@
 
 import os
 import random
+import shutil
 import socket
 import time
 
@@ -9,18 +10,9 @@ import pytest
 
 from slurm_gpucheck.history.model import Kind
 from tests.support.cluster import wait_until
+from tests.sweeper.helpers import OURS, PORTS, drained_nodes, set_port, slow_check
 
 pytestmark = pytest.mark.slurm
-OURS = "gpucheck: recheck something [xid]"
-
-
-def slow_check(cluster):
-    """A site check that waits while the file `wait` exists, so a test can be caught in the middle."""
-    (flag := cluster.folder / "wait").touch()
-    script = f"touch {flag}.$SLURMD_NODENAME; while [ -e {flag} ]; do sleep 0.1; done"
-    with open(cluster.config, "a") as config:
-        config.write(f'[commands.slow]\ncommand = ["sh", "-c", "{script}"]\ntimeout_seconds = 15\n')
-    return flag
 
 
 @pytest.mark.timeout(1800)
@@ -115,10 +107,10 @@ def test_a_down_partition_and_someone_elses_reservation_are_waited_for(site):
     theirs = "reservationname=work starttime=now duration=60 users=mcuser nodes=n2 flags=maint"
     cluster.run("scontrol", "create", "reservation", *theirs.split())
     assert {node for node, _ in cluster.sweep()} == {"n1"}
-    assert "reservation work" in cluster.history().record("n2").next_step
+    assert "reservation work" in cluster.incident("n2").next_step
 
 
-def test_a_failing_site_prolog_leaves_the_node_drained_by_us(site):
+def test_a_failing_site_prolog_leaves_the_node_drained_nodes_us(site):
     cluster = site(hooks=False, MC_PROLOG="/bin/false")
     cluster.drain("n1", OURS)
     assert ("n1", "inconclusive") in cluster.sweep() and cluster.reason("n1") == OURS
@@ -144,44 +136,79 @@ def test_it_tells_systemd_reloads_and_stops_cleanly(site):
     assert daemon.wait(40) == 0 and not cluster.leaks() and cluster.reason("n1") == OURS
 
 
-PORTS = '[profiles.all]\nhosts = "n[1-99]"\n[profiles.all.ports.a]\nnames = ["mlx5_0"]\n'
-
-
-def with_a_port(cluster, state):
-    for machine in cluster.machines.values():
-        machine.node.nic(0, "InfiniBand", "400 Gb/sec (4X NDR)", up=state == "up")
-        machine.write()
-
-
-def drained_by(cluster):
-    return cluster.run("sinfo", "-h", "-N", "--states=drain", "-o%N").split()
-
-
 def test_a_storm_on_32_nodes_drains_no_more_than_the_cap_and_ends_by_itself(site):
     cluster = site(f'[notify]\ngroup_seconds = 2\ncommand = ["sh", "-c", "cat >> told"]\n{PORTS}', nodes=32)
-    with_a_port(cluster, "down")
+    set_port(cluster, "down")
     cluster.daemon()
     for node in cluster.names:
         cluster.health_check(node)
-        assert len(drained_by(cluster)) <= 4
+        assert len(drained_nodes(cluster)) <= 4
     job = cluster.submit("-N2")
     wait_until(lambda: cluster.job(job) == "COMPLETED", "a job")
     cluster.machines["n32"].change(nvml={"0.remap_failed": 1})
     assert "drained: gpucheck: rma" in cluster.health_check("n32")
-    wait_until(lambda: len(drained_by(cluster)) == 5 and not cluster.leaks(), "the first tests")
-    with_a_port(cluster, "up")
+    wait_until(lambda: len(drained_nodes(cluster)) == 5 and not cluster.leaks(), "the first tests")
+    set_port(cluster, "up")
     wait_until(
         lambda: len(cluster.history().events(kinds=[Kind.RESUMED])) == 4, "the storm's nodes to return"
     )
-    assert drained_by(cluster) == ["n32"] and len(cluster.history().events(kinds=[Kind.STORM])) == 1
+    assert drained_nodes(cluster) == ["n32"] and len(cluster.history().events(kinds=[Kind.STORM])) == 1
     assert (cluster.folder / "told").read_text().count("Storm, hooks") == 1
 
 
 def test_nodes_that_racing_hooks_drained_past_the_cap_are_returned(site):
     cluster = site(PORTS, nodes=6)
-    with_a_port(cluster, "down")
+    set_port(cluster, "down")
     cluster.health_check("n1")
     cluster.drain("n[2-6]", cluster.reason("n1"))
     cluster.machines["n6"].change(nvml={"0.remap_failed": 1})
     cluster.sweep()
-    assert drained_by(cluster) == ["n1", "n2", "n3", "n6"]
+    assert drained_nodes(cluster) == ["n1", "n2", "n3", "n6"]
+
+
+def test_a_comment_that_its_node_has_forgotten_keeps_no_storm_open(site):
+    cluster = site(f"[breaker]\nwindow_seconds = 8\n{PORTS}", nodes=5)
+    set_port(cluster, "down")
+    cluster.health_check("n1")
+    cluster.drain("n[1-3]", cluster.reason("n1"))
+    assert "breaker: would drain" in cluster.health_check("n4")
+    time.sleep(9)
+    cluster.sweep()
+    assert "breaker: would drain" in cluster.health_check("n5"), "n4 still shows the fault"
+    for node in ("n4", "n5"):
+        cluster.machines[node].node.nic(0, "InfiniBand", "400 Gb/sec (4X NDR)", up=True)
+        cluster.machines[node].write()
+        shutil.rmtree(cluster.machines[node].state_dir)
+    cluster.sweep()
+    set_port(cluster, "down")
+    assert "drained:" in cluster.health_check("n5")
+
+
+def test_slurms_words_from_a_person_in_mid_test_are_the_persons(site):
+    cluster = site(nodes=3)
+    flag = slow_check(cluster)
+    cluster.drain("n[1-3]", OURS)
+    cluster.daemon()
+    wait_until(flag.with_suffix(".n3").exists, "the test")
+    cluster.drain("n1", "Kill task failed")
+    cluster.drain("n2", "Not responding")
+    flag.unlink()
+    wait_until(lambda: cluster.history().events(kinds=[Kind.RESUMED]) and not cluster.leaks(), "its end")
+    cluster.signal_sweeper("TERM")
+    wait_until(lambda: cluster.gpucheck("sweep", "--once").returncode == 0, "another pass")
+    assert [cluster.reason(node) for node in ("n1", "n2")] == ["Kill task failed", "Not responding"]
+
+
+def test_a_full_disk_strands_no_node(site):
+    cluster = site()
+    cluster.run("mount", "-t", "tmpfs", "-o", "size=1m", "tmpfs", cluster.state_dir)
+    flag = slow_check(cluster)
+    cluster.drain("n1", OURS)
+    cluster.daemon()
+    wait_until(flag.with_suffix(".n1").exists, "the test")
+    cluster.run("sh", "-c", f"cat /dev/zero > {cluster.state_dir}/filler", check=False)
+    flag.unlink()
+    wait_until(lambda: not cluster.drained("n1") and not cluster.leaks(), "the resume")
+    assert "cannot be written" in (cluster.folder / "sweeper.log").read_text()
+    cluster.run("rm", f"{cluster.state_dir}/filler")
+    wait_until(lambda: "resumed" in cluster.gpucheck("history", "n1").stdout, "the late record")
