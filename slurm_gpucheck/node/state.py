@@ -157,15 +157,3 @@ def _acquire(file: int) -> bool:
         else:
             return True
     return False
-
-
-def clear_latches() -> None:
-    from slurm_gpucheck.node import latches
-
-    latches.clear()
-
-
-def journal() -> list[Any]:
-    from slurm_gpucheck.node.journal import read
-
-    return read()

@@ -45,11 +45,6 @@ def listed_ports() -> list[Port]:
     ]
 
 
-def expected_ports(profile: Profile) -> list[tuple[str, int]]:
-    ports = port_groups.expected_ports(profile, start(profile, False)(float("inf")).ports)
-    return [(port.device, port.number) for port in ports]
-
-
 def start(profile: Profile, inventory: bool) -> Callable[[float], Network]:
     """Begins to read, in a child, as a NIC with wedged firmware blocks. Call the result with a deadline.
 
