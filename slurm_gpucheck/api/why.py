@@ -15,9 +15,9 @@ def why(node: str, *, config: Config | None = None) -> NodeStory:
     """A node's state, its faults with their evidence and advice, and its timeline."""
     if hostlist.expand(node) != [node]:
         raise GpucheckError("name one node; `gpucheck status` and `gpucheck history` take many")
-    slurm = connect(config or load_config())
+    config = config or load_config()
     with OptionalHistory() as history:
-        return read_node_story(node, slurm, history, time.time())
+        return read_node_story(node, config, connect(config), history, time.time())
 
 
 def why_job(job: str | int, *, config: Config | None = None) -> JobStory:

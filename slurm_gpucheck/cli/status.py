@@ -40,6 +40,7 @@ def status(as_json: bool) -> None:
 def _print_footer(fleet: "Fleet") -> None:
     click.echo()
     print_paragraph("observe, so no fault drains a node" if fleet.mode == "observe" else fleet.mode, "Mode: ")
+    print_paragraph(fleet.sweeper.describe(fleet.time), "Sweeper: ")
     for text in fleet.not_known:
         print_paragraph(text, "Not known: ")
 
@@ -63,14 +64,15 @@ def _print_outages(fleet: "Fleet") -> None:
     groups: dict[tuple[object, ...], list[Outage]] = defaultdict(list)
     for outage in fleet.out:
         if outage.reason:
-            groups[outage.cause, outage.reason.word, outage.next_step, outage.problem].append(outage)
+            fault = outage.cause, outage.reason.word, outage.owed, outage.slurms_reason
+            groups[fault, outage.next_step, outage.problem].append(outage)
         else:
             groups[outage.owner, outage.text].append(outage)
     if groups:
         click.echo()
         ordered = sorted(groups.values(), key=lambda group: (not group[0].ours, -len(group)))
         print_table(
-            ("COUNT", "NODES", "OWNER", "CAUSE", "ACTION", "AGE", "TESTS", "REASON", "NEXT"),
+            ("COUNT", "NODES", "OWNER", "CAUSE", "ACTION", "AGE", "TESTS", "OWES", "REASON", "NEXT"),
             [_outage_row(group, fleet.time) for group in ordered],
         )
 
@@ -87,9 +89,16 @@ def _outage_row(group: Sequence["Outage"], now: float) -> tuple[object, ...]:
         first.reason.word if first.reason else "",
         _range([span(age) for age in ages]),
         _range([str(count) for count in tests]),
-        _example({outage.node.name: outage.text for outage in group}),
+        ", ".join(first.owed),
+        _example({outage.node.name: _reason_text(outage) for outage in group}),
         first.outlook(now),
     )
+
+
+def _reason_text(outage: "Outage") -> str:
+    if outage.slurms_reason:
+        return f"{outage.text}; then Slurm wrote: {outage.slurms_reason}"
+    return outage.text
 
 
 def _range(ordered: Sequence[str]) -> str:

@@ -86,6 +86,10 @@ def _print_state(story: "NodeStory") -> None:
         print_paragraph(f"{name} has been out of service{age}, drained by {outage.owner}.")
         if not any(fault.current and fault.finding.message in outage.text for fault in story.faults):
             print_paragraph(outage.text, "Reason: ")
+        if outage.slurms_reason:
+            print_paragraph(outage.slurms_reason, "Slurm then wrote: ")
+        if outage.owed:
+            print_paragraph(", ".join(outage.owed), "Owes a pass of: ")
         print_paragraph(outage.outlook(story.time), "Next: ")
     elif story.reserved:
         purpose = "a gpucheck test" if story.reserved.ours else "maintenance"

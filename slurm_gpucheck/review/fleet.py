@@ -9,9 +9,11 @@ from slurm_gpucheck.drain import overrides
 from slurm_gpucheck.drain.breaker import Breaker
 from slurm_gpucheck.model.reason import Withheld
 from slurm_gpucheck.model.results import SCHEMA, Status
+from slurm_gpucheck.review import gaps
 from slurm_gpucheck.review.optional_history import OptionalHistory
-from slurm_gpucheck.review.outage import Outage, outage_of
+from slurm_gpucheck.review.outage import Outage, is_out, outage_of
 from slurm_gpucheck.review.recent_warnings import NodeWarning, recent_warnings
+from slurm_gpucheck.review.sweeper_state import SweeperState, read_sweeper_state
 from slurm_gpucheck.slurm.interface import Slurm
 from slurm_gpucheck.slurm.model import Node, Reservation
 from slurm_gpucheck.system.hostlist import expand, natural_order
@@ -44,6 +46,8 @@ class Fleet(NamedTuple):
     warnings: Sequence[NodeWarning]  # on nodes that are not out
     overrides: Sequence[overrides.Override]
     storms: Sequence[str]  # the checks whose breaker is open
+    sweeper: SweeperState
+    overrides_hidden: bool  # if so, an empty `overrides` proves nothing
     not_known: Sequence[str]  # what could not be read, each with its cure
 
     @property
@@ -64,7 +68,7 @@ class Fleet(NamedTuple):
             return Status.FAIL
         if self.out or self.held_back:
             return Status.WARN
-        if any(warning.status is Status.UNKNOWN for warning in self.warnings):
+        if self.overrides_hidden or any(warning.status is Status.UNKNOWN for warning in self.warnings):
             return Status.UNKNOWN
         return Status.PASS
 
@@ -86,6 +90,8 @@ class Fleet(NamedTuple):
                 for override in self.overrides
             ],
             "storms": list(self.storms),
+            "sweeper": self.sweeper._asdict(),
+            "overrides_hidden": self.overrides_hidden,
             "not_known": list(self.not_known),
         }
 
@@ -94,32 +100,47 @@ def read_fleet(config: Config, slurm: Slurm, history: OptionalHistory, now: floa
     nodes = sorted(slurm.nodes(), key=lambda node: natural_order(node.name))
     reservations = slurm.reservations()
     incidents = history.read(lambda reader: reader.incidents())
-    out = [outage_of(node, incidents.get(node.name)) for node in nodes if node.out_of_service]
-    not_out = {node.name: node for node in nodes if not node.out_of_service}
+    hidden = gaps.reservations_are_hidden(slurm)
+    sweeper = read_sweeper_state(reservations, hidden, history, now)
+    reserved = reserved_among(nodes, reservations)
+    fenced = {each.node for each in reserved if each.ours}
+    out, not_out = [], {}
+    for node in nodes:
+        incident = incidents.get(node.name)
+        if is_out(node, incident, node.name in fenced):
+            out.append(outage_of(node, incident, sweeper))
+        else:
+            not_out[node.name] = node
     warnings = history.read(lambda reader: recent_warnings(reader, now))
+    not_known = [history.problem] if history.problem else []
+    not_known += gaps.unfetched_findings(not_out.values())
+    if hidden:
+        not_known.append(gaps.HIDDEN_RESERVATIONS)
     return Fleet(
         time=now,
         mode=config.mode,
         nodes=nodes,
         out=out,
-        reserved=reserved_among(not_out.values(), reservations),
+        reserved=[each for each in reserved if each.node in not_out],
         held_back=_held_back(not_out.values()),
         warnings=[warning for warning in warnings if warning.node in not_out],
         overrides=[override for override in overrides.listed(reservations) if override.until > now],
         storms=sorted(Breaker(config).storms(nodes, reservations, now)),
-        not_known=[history.problem] if history.problem else [],
+        sweeper=sweeper,
+        overrides_hidden=hidden,
+        not_known=not_known,
     )
 
 
 def reserved_among(nodes: Iterable[Node], reservations: Iterable[Reservation]) -> list[Reserved]:
     """A project's ordinary reservation is left out: its nodes do run jobs."""
     closed = [each for each in reservations if each.active and (each.is_fence or "maint" in each.flags)]
-    closed.sort(key=lambda reservation: reservation.is_fence)  # where two overlap, ours is named
+    closed.sort(key=lambda reservation: reservation.ours)  # where two overlap, ours is named
     holder = {name: reservation for reservation in closed for name in expand(reservation.nodes)}
     found = []
     for node in nodes:
         if node.name in holder:
-            found.append(Reserved(node.name, holder[node.name].name, holder[node.name].is_fence))
+            found.append(Reserved(node.name, holder[node.name].name, holder[node.name].ours))
         elif "maintenance" in node.states or "maint" in node.states:
             found.append(Reserved(node.name, None, ours=False))
     return found

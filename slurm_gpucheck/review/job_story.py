@@ -4,11 +4,13 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+from slurm_gpucheck.drain import ownership
 from slurm_gpucheck.history.model import Event, Kind
 from slurm_gpucheck.jobs.diagnosis import Cause, Diagnosis
 from slurm_gpucheck.model.errors import GpucheckError, SlurmError
 from slurm_gpucheck.model.reason import PREFIX, Reason
 from slurm_gpucheck.model.results import SCHEMA, Action, Finding, Status
+from slurm_gpucheck.review import gaps
 from slurm_gpucheck.review.optional_history import OptionalHistory
 from slurm_gpucheck.review.timeline import with_own_journal
 from slurm_gpucheck.slurm.interface import Slurm
@@ -91,6 +93,7 @@ def read_job_story(asked_id: str, slurm: Slurm, history: OptionalHistory, now: f
         failures = {(each.node, each.check) for each in events if each.status == Status.FAIL}
         if (event.node, event.check) not in failures:
             events.append(event)
+    not_known += gaps.unfetched_findings(node for node in nodes if node.name in window.nodes)
     if history.problem:
         not_known.append(history.problem)
     if not job and not events:
@@ -123,10 +126,10 @@ def _told_by_slurm(
         if reason := Reason.parse(PREFIX + text):
             yield _as_event(reason, name, window.start)
     for node in nodes:
-        reason = node.our_reason
+        reason = ownership.our_claim(node)
         if reason is None or reason.action is None:
             continue
-        jobs_named = re.findall(r"\bjob (\d+)\b", node.reason)
+        jobs_named = re.findall(r"\bjob (\d+)\b", reason.text)
         drained_at = node.reason_time or 0.0
         drained_meanwhile = node.name in window.nodes and window.start <= drained_at <= window.end
         if job_id in jobs_named or (drained_meanwhile and not jobs_named):

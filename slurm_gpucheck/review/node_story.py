@@ -4,15 +4,22 @@ from collections import defaultdict
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
+from slurm_gpucheck.checks.registry import all_checks
+from slurm_gpucheck.config import Config
+from slurm_gpucheck.config.sweeper import SweeperSettings
+from slurm_gpucheck.drain import overrides
 from slurm_gpucheck.history.model import Event, Kind, Measured
 from slurm_gpucheck.model.errors import SlurmError
+from slurm_gpucheck.model.incident import Stage
 from slurm_gpucheck.model.reason import Reason, Withheld
 from slurm_gpucheck.model.results import Action, Finding, Report, Status
+from slurm_gpucheck.review import gaps
 from slurm_gpucheck.review.advice import Advice, advice_for
 from slurm_gpucheck.review.fleet import Reserved, reserved_among
 from slurm_gpucheck.review.optional_history import OptionalHistory
-from slurm_gpucheck.review.outage import Outage, outage_of
+from slurm_gpucheck.review.outage import Outage, is_out, outage_of
 from slurm_gpucheck.review.recent_warnings import RECENT_SECONDS
+from slurm_gpucheck.review.sweeper_state import SweeperState, read_sweeper_state
 from slurm_gpucheck.review.timeline import finding_of, with_own_journal
 from slurm_gpucheck.slurm.interface import Slurm
 from slurm_gpucheck.slurm.model import Node
@@ -45,6 +52,7 @@ class NodeStory(NamedTuple):
     faults: Sequence[Fault]  # the current ones first
     measurements: Sequence[Measured]  # the latest of each
     events: Sequence[Event]
+    sweeper: SweeperState
     not_known: Sequence[str]
 
     @property
@@ -65,11 +73,14 @@ class NodeStory(NamedTuple):
             "would_drain": str(self.held_back) if self.held_back else None,
             "reserved": self.reserved._asdict() if self.reserved else None,
             "events": [event.to_json() for event in self.events],
+            "sweeper": self.sweeper._asdict(),
             "not_known": list(self.not_known),
         }
 
 
-def read_node_story(name: str, slurm: Slurm, history: OptionalHistory, now: float) -> NodeStory:
+def read_node_story(
+    name: str, config: Config, slurm: Slurm, history: OptionalHistory, now: float
+) -> NodeStory:
     events = history.read(lambda reader: reader.events(nodes=[name], limit=_MOST_EVENTS))
     if name == node_name():
         events = with_own_journal(events)
@@ -77,23 +88,47 @@ def read_node_story(name: str, slurm: Slurm, history: OptionalHistory, now: floa
     measurements = history.read(lambda reader: reader.measurements(nodes=[name], latest=True))
     not_known = [history.problem] if history.problem else []
 
-    node = outage = reserved = held_back = reason = None
     try:
         node, reservations = slurm.node(name), slurm.reservations()
+        hidden = gaps.reservations_are_hidden(slurm)
     except SlurmError as error:
         if not events:
             raise
         not_known.append(f"Slurm could not tell the node's state: {error}")
-    if node and node.out_of_service:
-        outage = outage_of(node, incident)
-        reason = outage.reason
-    elif node:
-        reserved = next(iter(reserved_among([node], reservations)), None)
-        held_back = Withheld.parse(node.comment)
-        reason = held_back.reason if held_back else None
+        faults = _faults(name, events, None, (), now)
+        return NodeStory(
+            name, now, None, None, None, None, faults, measurements, events, SweeperState(None), not_known
+        )
+    not_known += gaps.unfetched_findings([node])
+    if hidden:
+        not_known.append(gaps.HIDDEN_RESERVATIONS)
 
-    faults = _faults(name, events, reason, (), now)
-    return NodeStory(name, now, node, outage, reserved, held_back, faults, measurements, events, not_known)
+    sweeper = read_sweeper_state(reservations, hidden, history, now)
+    reserved = next(iter(reserved_among([node], reservations)), None)
+    outage = held_back = None
+    if is_out(node, incident, fenced=reserved is not None and reserved.ours):
+        outage, reserved = outage_of(node, incident, sweeper), None
+        faults = _faults(name, events, outage.reason, outage.owed, now)
+        overruled = {each.check for each in overrides.listed(reservations) if each.until > now}
+        if sweeper.acting and overruled.isdisjoint(("", outage.cause)) and _gets_a_remedy(outage, config):
+            faults = [
+                each._replace(advice=advice_for(each.finding, name, sweeper_repairs=True)) for each in faults
+            ]
+    else:
+        held_back = Withheld.parse(node.comment)
+        faults = _faults(name, events, held_back.reason if held_back else None, (), now)
+    return NodeStory(
+        name, now, node, outage, reserved, held_back, faults, measurements, events, sweeper, not_known
+    )
+
+
+def _gets_a_remedy(outage: Outage, config: Config) -> bool:
+    settings = config.section(SweeperSettings)
+    if outage.stage is Stage.HELD:
+        return False
+    if outage.action is Action.RESET:
+        return settings.reset or settings.reboot
+    return outage.action is Action.REBOOT and settings.reboot
 
 
 def _faults(
@@ -110,8 +145,8 @@ def _faults(
 
     last_test = _start_of_last_verdict(events)
     seen_since_test = {own[-1].check for own in sightings.values() if own[-1].time >= last_test}
-    # A test that stops at another fault never reaches these checks, so it does not show them cured.
-    unproven = {*owed, reason.check if reason else None} - seen_since_test
+    # Every test runs the fast checks, but it may stop before a deep one, which is then not shown cured.
+    unproven = {*(set(owed) - set(all_checks())), reason.check if reason else None} - seen_since_test
 
     def is_current(last: Event) -> bool:
         if last.status != Status.FAIL:

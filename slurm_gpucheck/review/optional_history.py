@@ -48,11 +48,6 @@ def absent() -> str:
 
 
 def unreadable(error: HistoryError) -> str:
-    """The error with its cure."""
-    cure = (
-        "If it is damaged, stop the sweeper, move history.sqlite* to another folder and start the sweeper "
-        "again. It begins a new history, and drained nodes stay out until they pass."
-    )
-    if not os.access(default_path(), os.R_OK):
-        cure = "Run this as root."
-    return f"The history cannot be read ({error}). {cure}"
+    """The error for a damaged or a newer file names its own cure."""
+    text = f"The history cannot be read: {error}."
+    return text if os.access(default_path(), os.R_OK) else f"{text} Run this as root."

@@ -8,6 +8,7 @@ from slurm_gpucheck.model.errors import SlurmError
 from slurm_gpucheck.model.reason import Reason
 
 RESERVATION_PREFIX = "gpucheck-"
+FAR_AHEAD_WEEKS = 2600  # from a marker reservation's last renewal to its start
 FENCE_PREFIX = f"{RESERVATION_PREFIX}test."
 DOCTOR_RESERVATION = f"{RESERVATION_PREFIX}doctor"
 _POWERED_DOWN = frozenset({"power_down", "powering_down", "powered_down"})

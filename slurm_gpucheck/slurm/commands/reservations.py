@@ -4,10 +4,10 @@ import os
 from collections.abc import Sequence
 
 from slurm_gpucheck.slurm.commands.base import Commands, Row, host_list, unix_time
-from slurm_gpucheck.slurm.model import Reservation
+from slurm_gpucheck.slurm.model import FAR_AHEAD_WEEKS, Reservation
 
 # Fifty years. Slurm plans a job with no time limit for one year, and some sites allow ten.
-_FAR_AHEAD = ("starttime=now+2600weeks", "duration=1")
+_FAR_AHEAD = (f"starttime=now+{FAR_AHEAD_WEEKS}weeks", "duration=1")
 
 
 class ReservationCommands(Commands):
