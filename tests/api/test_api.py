@@ -56,7 +56,7 @@ def test_type_checkers_see_the_same_names():
 
 
 def test_a_module_does_not_hide_its_function():
-    code = "from slurm_gpucheck.api.check import CheckResult; from slurm_gpucheck.api import check; check.__call__"
+    code = "import slurm_gpucheck.api.check; from slurm_gpucheck.api import check; assert callable(check)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
