@@ -249,9 +249,8 @@ class ModelledSlurm:
 
     def _judge(self, host, checks, passes_as, in_job):
         failures = [host.faults[check].finding for check in checks if check in host.faults]
-        if in_job and not host.reason.startswith(
-            f"{PREFIX}released"
-        ):  # a release in mid-test pays for that test
+        is_overtaken_by_a_release = host.reason.startswith(f"{PREFIX}released")
+        if in_job and not is_overtaken_by_a_release:
             host.owes = (host.owes - set(checks)) | {failure.check for failure in failures}
         findings = failures or [Finding(passes_as, Status.PASS, "fine")]
         return Report(host.name, tuple(findings), boot_id=str(host.boots), deep=True)

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import signal
 import sys
 
 import pytest
@@ -100,8 +101,9 @@ def test_a_process_name_does_not_lift_the_breakers_cap(site, name):
     cluster = site(nodes=5)
     for node, machine in cluster.machines.items():
         machine.start_process(0, 4242, name)
-        cluster.health_check(node)
-    assert drained_nodes(cluster) == ["n1", "n2", "n3"]
+        as_slurm_sets = f"SLURMD_NODENAME={node}", "SLURM_JOB_ID=7", "SLURM_JOB_GPUS=0"
+        cluster.run("env", "-i", *as_slurm_sets, cluster.folder / "prolog", check=False)
+    assert drained_nodes(cluster) == ["n1", "n2", "n3"] and name[2:] in cluster.reason("n1")
 
 
 def test_an_xid_that_the_reset_causes_keeps_the_node_out(site):
@@ -170,7 +172,7 @@ def test_a_second_sweeper_stands_by_until_the_first_falls_silent(site):
     cluster.signal_sweeper("STOP")
     cluster.drain("n2", "gpucheck: recheck something [xid]")
     wait_until(lambda: log.read_text().count("n2 resumed") == 2, "the standby's test")
-    cluster.signal_sweeper("CONT")
+    first.send_signal(signal.SIGCONT)  # nsenter stopped with its child, and passes this on
     wait_until(lambda: log.read_text().count("standing by") == 2, "the first to stand by in its turn")
     wait_until(lambda: not cluster.leaks(), "the fences")
     assert drained_nodes(cluster) == ["n1"] and first.poll() is None
