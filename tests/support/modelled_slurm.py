@@ -200,6 +200,15 @@ class ModelledSlurm:
         del self.fences[name]
         self._verify()
 
+    def partitions(self):
+        return []
+
+    def switches(self, partition):
+        return {}
+
+    def islands(self, partition):
+        return {}
+
     def drain_script(self, names, reason):
         return ""
 

@@ -57,8 +57,12 @@ def test_a_skip_pays_no_debt(check):
 
 def test_a_warning_does_not_hide_a_gap_in_the_proof():
     tested = incident("recheck x [port-state]", stage=Stage.TESTING)
-    assert policy.conclude(tested, report(("fast", "warn"), ("net", "unknown")), True, 0, situation()).incident
-    assert not policy.conclude(tested, report(("fast", "warn"), ("net", "pass")), True, 0, situation()).incident
+    assert policy.conclude(
+        tested, report(("fast", "warn"), ("net", "unknown")), True, 0, situation()
+    ).incident
+    assert not policy.conclude(
+        tested, report(("fast", "warn"), ("net", "pass")), True, 0, situation()
+    ).incident
 
 
 def test_a_silent_node_stays_out(monkeypatch):
