@@ -24,6 +24,9 @@ class Kind(Word):
     UNPAUSED = "unpaused"
     SILENCED = "silenced"
     UNSILENCED = "unsilenced"
+    JOB_HUNG = "job-hung"
+    JOB_REQUEUED = "job-requeued"
+    SUSPECTED = "suspected"  # a job's diagnosis points to the node; the actor is that job's owner
     STORM = "storm"
     STORM_OVER = "storm-over"
 

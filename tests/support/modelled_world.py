@@ -75,7 +75,8 @@ class ArchiveInMemory(Archive):
 def config(reset, reboot, has_memory):
     checks = ["fast", "memory"] if has_memory else ["fast"]
     settings = {"checks": checks, "reset": reset, "reboot": reboot, "start_seconds": 1}
-    return Config({"sweeper": settings, "breaker": {"max_nodes": 2}})
+    # The model has no jobs of users that end.
+    return Config({"sweeper": settings, "breaker": {"max_nodes": 2}, "watch": {"failed_jobs": False}})
 
 
 class World:

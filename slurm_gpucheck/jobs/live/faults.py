@@ -13,6 +13,7 @@ from slurm_gpucheck.model.text import one_line
 from slurm_gpucheck.system.hostlist import fold
 
 RESTART = "Cancel the job and restart it from its last checkpoint."
+_LONGEST_SYNC_SECONDS = 60.0  # for which a checkpoint's fsync may block
 _GPU_DRIVER = re.compile(r"^_?nv|^os_|^uvm|^rm_|amdgpu|^kfd|dma_fence")
 _FILE_SYSTEM = re.compile(
     r"nfs|rpc_|lustre|ldlm|^cl_|^osc|^ll_|gpfs|cxi|ceph|fuse|request_wait_answer|beegfs|weka|xfs|xlog|ext4|jbd2"
@@ -121,8 +122,9 @@ def _stuck(scene: Scene) -> Verdict | None:
         return None
     function = one_line(stuck[0].sample.kernel_wait, 60)
     cause = _cause_of_kernel_wait(function)
-    if cause is Cause.STORAGE and not scene.quiet_for(60):
-        return None  # a checkpoint's fsync can block for this long
+    may_be_syncing = cause is Cause.STORAGE and not scene.quiet_for(_LONGEST_SYNC_SECONDS)
+    if may_be_syncing and scene.quiet_seconds is not None:
+        return None
     nodes = {member.node for member in stuck}
     # What several nodes wait for is shared, and so no node's fault.
     on_one_node = len(nodes) == 1 and len(scene.nodes) > 1
@@ -136,7 +138,8 @@ def _stuck(scene: Scene) -> Verdict | None:
         Cause.GPU: "Look for Xids in that node's kernel log.",
         Cause.STORAGE: "Check the file system and its servers. The job may go on when they answer.",
     }.get(cause, "Look at that node's kernel log and its free memory.")
-    return Verdict(State.HUNG, cause, Confidence.MEDIUM, summary, culprits, (advice,))
+    confidence = Confidence.LOW if may_be_syncing else Confidence.MEDIUM
+    return Verdict(State.HUNG, cause, confidence, summary, culprits, (advice,))
 
 
 def _cause_of_kernel_wait(function: str) -> Cause:
@@ -160,14 +163,15 @@ def _missing(scene: Scene) -> Verdict | None:
         return None
     summary = f"The other ranks wait, and {ranks_in_words(gone)} no longer runs."
     advice = ("Read the end of its output for how it ended.", RESTART)
-    if len(gone) > 1:  # one of them may have taken the others along
-        summary = f"The other ranks wait, and {ranks_in_words(gone)} no longer run. None of them stands out."
+    # One may have taken the others along, or have given up waiting for a rank that sleeps.
+    if len(gone) > 1 or scene.having(Role.AWAY):
+        summary = f"The job waits and has lost {ranks_in_words(gone)}. The samples cannot single out a rank."
         return Verdict(State.HUNG, Cause.UNKNOWN, Confidence.MEDIUM, summary, (), advice)
-    culprit = Culprit(gone[0], node_of_missing(scene, gone[0]), None, "its process is gone")
+    culprit = Culprit(gone[0], _node_of_missing(scene, gone[0]), None, "its process is gone")
     return Verdict(State.HUNG, Cause.UNKNOWN, Confidence.HIGH, summary, (culprit,), advice)
 
 
-def node_of_missing(scene: Scene, rank: int) -> str | None:
+def _node_of_missing(scene: Scene, rank: int) -> str | None:
     """The node that saw it end; else the one node that has fewer ranks than the others."""
     counts = Counter({node.node: 0 for node in scene.nodes})
     for member in scene.members:

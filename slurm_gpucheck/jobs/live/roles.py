@@ -11,7 +11,7 @@ from slurm_gpucheck.jobs.live import frames
 from slurm_gpucheck.jobs.live.samples import Doing, RankSample
 from slurm_gpucheck.model.gpu_activity import GpuActivity
 
-STEADY = 0.9  # the share of samples in which a rank that stands still looks the same
+_STEADY = 0.9  # the share of samples in which a rank that stands still looks the same
 _START_SECONDS = 1800.0  # PyTorch's own limit for ranks to meet
 _BUSY_CPU_PERCENT = 15.0
 _WRITE_RATE = 32e3  # bytes a second; logs and heartbeats stay below these three
@@ -177,7 +177,7 @@ class Member:
 
     def _stands_still(self) -> bool:
         stacks = self.sample.stacks
-        return self.share(self.doing) >= STEADY and (not stacks or stacks[0].share >= STEADY)
+        return self.share(self.doing) >= _STEADY and (not stacks or stacks[0].share >= _STEADY)
 
     def _awaits_gpu(self) -> bool:
         if self.gpu_state is not GpuState.SPINS or len(self.sample.stacks) > 1 or self.sample.holds_gil:
@@ -185,7 +185,7 @@ class Member:
         if self._exchanges_messages() or (self.doing in _OUTSIDE_WAITS and not self.woke):
             return False
         # On a shared GPU the kernel may be another rank's. A rank that waits for its own spins on the CPU.
-        return not self.shares_gpu or self.share(Doing.RUNNING) >= STEADY
+        return not self.shares_gpu or self.share(Doing.RUNNING) >= _STEADY
 
     def _exchanges_messages(self) -> bool:
         """A few bytes show progress, except under NCCL, whose threads send heartbeats in a hung job too."""

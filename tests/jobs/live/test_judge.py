@@ -113,6 +113,7 @@ CASES = {
     "all MPI ranks spin for an hour": (job(MPI_SPINS, quiet=3600), "unknown unknown"),
     "killed": (job(NCCL_WAITS, {5: None}), "hung unknown 5"),
     "killed, with a neighbour": (job(NCCL_WAITS, {4: None, 5: None}), "hung unknown"),
+    "one is gone and one sleeps": (job(GLOO_WAITS, {0: SLEEPS, 5: None}), "hung unknown"),
     "a task has finished": (job(rank("R", connections=0), {5: None}), "healthy none"),
     "writes a checkpoint": (job(NCCL_WAITS, {0: rank("RD", gpu=IDLE_GPU, write_rate=2e8)}), "healthy none"),
     "trickles a checkpoint": (job(GLOO_WAITS, {0: rank("t", wakeups=9, write_rate=8e3)}), "healthy none"),

@@ -14,6 +14,7 @@ _STATES = {"R": Doing.RUNNING, "T": Doing.STOPPED, "t": Doing.STOPPED, "D": Doin
 # Parts of the names of the kernel functions that a thread sleeps in. They differ between kernels.
 _WAITS = (
     (re.compile("nanosleep|pause|sigsuspend|sigtimedwait"), Doing.TIMER),
+    (re.compile("freezer"), Doing.STOPPED),
     (re.compile("futex"), Doing.LOCK),
     (re.compile("accept|wait_for_more_packets"), Doing.ACCEPT),
     (re.compile("poll|select"), Doing.POLL),
