@@ -18,9 +18,10 @@ def node(make_node):
 
 
 @pytest.fixture
-def deep(node, simulated_cuda):
+def deep(node, simulated_cuda, tmp_path):
     def run(*options, trouble=None):
         env = simulated_cuda | ({"SIMULATED_CUDA_TROUBLE": trouble} if trouble else {})
+        env["SIMULATED_CUDA_LOCKS"] = str(tmp_path)
         done = node.gpucheck("deep", "--json", "--duration=0.1", *options, **env)
         report = json.loads(done.stdout)
         assert done.returncode == ("pass", "warn", "fail", "unknown").index(report["status"]), done.stderr
@@ -80,6 +81,20 @@ def test_trouble_on_one_gpu_costs_only_its_result(deep, node, trouble):
 def test_cuda_that_works_on_no_gpu_is_unknown_with_the_fix(deep):
     report = deep("--checks=memory", trouble="all malloc 35")
     assert report["status"] == "unknown" and "pip install '.[cuda13]'" in report["findings"][0]["message"]
+
+
+def test_in_exclusive_process_mode_a_gpu_that_another_holds_is_not_blamed(deep, node):
+    node.change(nvml={"*.compute_mode": 3})
+    assert deep("--checks=bandwidth")["status"] == "pass"
+    report = deep("--checks=memory", trouble=f"{node.node.nvml['1.uuid']} malloc 46")
+    assert report["status"] == "unknown" and "GPU1 is in exclusive-process mode" in report["reason"]
+
+
+def test_a_miss_of_the_baseline_names_the_check_that_measured_it(deep, node, tmp_path):
+    figure = "{any: {1: {bandwidth.hbm: {value: 90000, unit: GB/s}}}}"
+    (tmp_path / "site.yaml").write_text(f"schema: 1\nprofiles: {figure}\n")
+    node.configure(f'[baseline]\nfile = "{tmp_path}/site.yaml"\n')
+    assert deep("--checks=bandwidth", "--gpus=1")["reason"].endswith("[bandwidth]")
 
 
 def test_a_busy_gpu_is_refused_and_the_suite_is_no_pass(deep, node):

@@ -104,6 +104,11 @@ def test_bad_ground_is_named_and_left_clean(make_cluster, scan, path):
     caching = cluster.programs(fio=f'exec {shutil.which("fio")} "$@" --invalidate=0')
     assert "page cache served" not in attempt(f"--path={path}")[1]
     assert "page cache served most reads" in attempt(f"--path={path}", env=caching)[1]
+    old = f'[ "$1" = --enghelp ] && echo libaio filecreate && exit\nexec {shutil.which("fio")} "$@"'
+    (cluster.folder / "bin/fio").write_text(f"#!/bin/sh\n{old}\n")
+    cluster.configure('[storage]\nworkloads = ["metadata"]\nslow_percent = 99\n')
+    status, text = attempt(f"--path={path}", env=caching)
+    assert status == "pass" and "too old to measure file_stat and file_removal" in text
     assert "fio was not found" in attempt(env={"PATH": str(hiding_fio(cluster))})[1]
     (bad := cluster.folder / "bad.yaml").write_text("systems: [1, 2")
     assert "bad.yaml" in attempt(f"--baseline={bad}")[1]

@@ -1,6 +1,10 @@
-"""SIMULATED_CUDA_TROUBLE is `UUID CALL HOW`: that GPU answers that call with hang, crash or a code."""
+"""SIMULATED_CUDA_TROUBLE is `UUID CALL HOW`: that GPU answers that call with hang, crash or a code.
+
+With SIMULATED_CUDA_LOCKS, a folder, each GPU takes one process at a time, as in exclusive-process mode.
+"""
 
 import ctypes
+import fcntl
 import os
 import signal
 import time
@@ -17,7 +21,7 @@ class Runtime:
             self.status = status
 
     def __init__(self):
-        self.current, self.owners, self.buffers = 0, {}, {}
+        self.current, self.owners, self.buffers, self.locks = 0, {}, {}, {}
 
     def misbehave(self, call):
         uuid, troubled, how = os.environ.get("SIMULATED_CUDA_TROUBLE", "- - -").split()
@@ -30,6 +34,12 @@ class Runtime:
 
     def setDevice(self, number):
         self.current = number
+        if (folder := os.environ.get("SIMULATED_CUDA_LOCKS")) and number not in self.locks:
+            self.locks[number] = os.open(f"{folder}/{VISIBLE[number]}", os.O_CREAT)
+            try:
+                fcntl.flock(self.locks[number], fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                raise self.CUDARuntimeError(46) from None
 
     def getDeviceProperties(self, number):
         return {"major": 9, "minor": 0, "totalGlobalMem": 1 << 20, "multiProcessorCount": 4}
