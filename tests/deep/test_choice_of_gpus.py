@@ -63,5 +63,7 @@ def test_the_api_runs_what_the_command_does(node):
     imports = "from slurm_gpucheck import api"
     assert node.evaluate(imports, "api.deep(checks='fast', gpus=[1]).status.value") == "pass"
     assert (BIN / "gpucheck").samefile(
-        node.evaluate(f"{imports}; from slurm_gpucheck.remote.steps import Steps", "Steps(api.load_config()).command")
+        node.evaluate(
+            f"{imports}; from slurm_gpucheck.remote.steps import Steps", "Steps(api.load_config()).command"
+        )
     )

@@ -52,11 +52,16 @@ def test_the_example_of_the_docs_needs_no_other_edit(node, tmp_path, home):
         (copy / "deep/checks/scratch.py").write_text(EXAMPLE)
         env = {"PYTHONPATH": str(tmp_path)}
     else:
-        env = install(tmp_path, EXAMPLE, toml.parse(ENTRY_POINT)["project"]["entry-points"][registry.ENTRY_POINT_GROUP])
+        env = install(
+            tmp_path, EXAMPLE, toml.parse(ENTRY_POINT)["project"]["entry-points"][registry.ENTRY_POINT_GROUP]
+        )
     settings = f'[sweeper]\nchecks = ["scratch"]\n[deep.checks.scratch]\nfolder = "{tmp_path}"\nmib = 1\n'
     node.configure(settings + "floor = 0\n")
     assert statuses(deep(node, "--checks=scratch", **env)) == {"scratch": "pass"}
-    listed = {entry["name"]: entry for entry in json.loads(node.gpucheck("checks", "--json", **env).stdout)["checks"]}
+    listed = {
+        entry["name"]: entry
+        for entry in json.loads(node.gpucheck("checks", "--json", **env).stdout)["checks"]
+    }
     assert (listed["scratch"]["mode"], listed["scratch"]["thresholds"]["mib"]) == ("sweeper", 1)
     node.configure(settings + "floor = 1e9\n")
     assert deep(node, "--checks=scratch", **env)["reason"].endswith("[scratch]")

@@ -156,7 +156,9 @@ def test_under_a_profile_with_no_ports_only_wanted_infiniband_is_tested():
     ],
 )
 def test_each_end_uses_its_own_index_of_a_partition_in_which_both_can_talk(one, other, indices):
-    nodes = Nodes({"n1": {"rails": [RAIL._replace(pkeys=one)]}, "n2": {"rails": [RAIL._replace(pkeys=other)]}})
+    nodes = Nodes(
+        {"n1": {"rails": [RAIL._replace(pkeys=one)]}, "n2": {"rails": [RAIL._replace(pkeys=other)]}}
+    )
     run(nodes, "rdma", NODES[:2])
     assert [end.pkey_index for end in nodes.last(MeasureRdma).links[0]] == indices
 
@@ -212,7 +214,11 @@ def test_ranks_that_ran_alone_are_no_pass():
 
 @pytest.mark.parametrize(
     ("survey", "size"),
-    [({}, "1024M"), ({"has_rdma": False}, "128M"), ({"floors": resolve("a4-highgpu-8g", {}, "").floors}, "4096M")],
+    [
+        ({}, "1024M"),
+        ({"has_rdma": False}, "128M"),
+        ({"floors": resolve("a4-highgpu-8g", {}, "").floors}, "4096M"),
+    ],
 )
 def test_nccl_tests_send_one_size_that_suits_the_network_a_few_times(survey, size):
     run(nodes := Nodes(gpus=GPUS, has_gpus=True, **survey), "nccl")

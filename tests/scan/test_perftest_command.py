@@ -33,7 +33,9 @@ if lacks_cuda:
 
 @pytest.mark.parametrize("refuses_at_once", [True, False])
 def test_a_perftest_that_cannot_use_cuda_writes_from_host_memory(tmp_path, monkeypatch, refuses_at_once):
-    (tmp_path / "ib_write_bw").write_text(STAND_IN.format(python=sys.executable, refuses_at_once=refuses_at_once))
+    (tmp_path / "ib_write_bw").write_text(
+        STAND_IN.format(python=sys.executable, refuses_at_once=refuses_at_once)
+    )
     (tmp_path / "ib_write_bw").chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path))
     monkeypatch.setattr(rendezvous, "node_name", lambda: threading.current_thread().name)

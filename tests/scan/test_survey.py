@@ -44,7 +44,10 @@ def test_nccl_is_told_of_a_partition_at_another_index(make_node):
     assert survey(node)["nccl_env"] == {}
     node.change(files={f"{keys}/0": "0x7fff"})
     found = survey(node)
-    assert found["nccl_env"] == {"NCCL_IB_PKEY": "1"} and found["rails"][0]["pkeys"] == {"0": 0x7FFF, "1": 0x8005}
+    assert found["nccl_env"] == {"NCCL_IB_PKEY": "1"} and found["rails"][0]["pkeys"] == {
+        "0": 0x7FFF,
+        "1": 0x8005,
+    }
 
 
 @pytest.mark.parametrize(
