@@ -159,7 +159,7 @@ def scan(
         context = RunContext(config, steps, plan.switches, whole_node=not choice.job_id, progress=progress)
         outcome = engine.run(context, request, choice.nodes)
         # Within the allocation, before a waiting job gets a faulty node.
-        drains = drain_failed(config, slurm, outcome.reports if drain else [])
+        drains = drain_failed(config, slurm, outcome.reports) if drain else Drains([], {}, {})
     if expected:
         findings = compare(expected, outcome.samples, tolerance).findings(str(baseline))
         outcome = outcome._replace(shared=[*outcome.shared, *findings])

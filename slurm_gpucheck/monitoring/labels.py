@@ -4,7 +4,7 @@ import re
 
 from slurm_gpucheck.checks.registry import all_checks
 from slurm_gpucheck.config import Config
-from slurm_gpucheck.config.general import DEEP_CHECKS
+from slurm_gpucheck.deep.registry import all_deep_checks
 from slurm_gpucheck.model.reason import BURN_IN, HELD, RELEASED, TESTING, Reason, Withheld
 from slurm_gpucheck.model.results import Action
 from slurm_gpucheck.slurm.model import Node
@@ -18,7 +18,12 @@ _CHECK_NAME = re.compile(r"[a-z0-9][a-z0-9_.-]{0,59}")
 
 class Labels:
     def __init__(self, config: Config) -> None:
-        self._known_causes = {*all_checks(), *config.commands, *DEEP_CHECKS, *_CAUSES_THAT_ARE_NO_CHECK}
+        self._known_causes = {
+            *all_checks(),
+            *config.commands,
+            *all_deep_checks(config),
+            *_CAUSES_THAT_ARE_NO_CHECK,
+        }
 
     def of_drained(self, node: Node) -> tuple[str, str]:
         """The cause and the state."""

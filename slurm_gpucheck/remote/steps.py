@@ -1,7 +1,5 @@
 """Running tasks on nodes, as job steps."""
 
-import importlib
-import json
 import math
 import os
 import sys
@@ -9,7 +7,6 @@ import sysconfig
 import threading
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, overload
 
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.sweeper import SweeperSettings
@@ -22,7 +19,7 @@ from slurm_gpucheck.slurm.backends import connect
 from slurm_gpucheck.slurm.model import StepRequest
 from slurm_gpucheck.system.hostlist import fold
 
-__all__ = ["MAX_STEPS", "Answer", "Cancelled", "Owner", "Steps"]
+__all__ = ["MAX_STEPS", "Cancelled", "Owner", "Steps"]
 
 MAX_STEPS = 64  # at once; more groups than this share steps
 
@@ -41,33 +38,18 @@ class Steps:
         self.command = config.section(SweeperSettings).command or _own_command()
         self.stop = stop or threading.Event()
 
-    @overload
-    def each(self, nodes: Sequence[str], task: Task[R], seconds: float) -> dict[str, Answer[R]]: ...
-
-    @overload
-    def each(self, nodes: Sequence[str], task: dict[str, Any], seconds: float) -> dict[str, Any]: ...
-
-    def each(self, nodes: Sequence[str], task: Any, seconds: float) -> dict[str, Any]:
+    def each(self, nodes: Sequence[str], task: Task[R], seconds: float) -> dict[str, Answer[R]]:
         """The same task on nodes that do not depend on each other."""
         return self.run([{node: task} for node in nodes], seconds)
 
-    @overload
-    def run(self, groups: Sequence[Mapping[str, Task[R]]], seconds: float) -> dict[str, Answer[R]]: ...
-
-    @overload
-    def run(self, groups: Sequence[Mapping[str, dict[str, Any]]], seconds: float) -> dict[str, Any]: ...
-
-    def run(self, groups: Sequence[Mapping[str, Any]], seconds: float) -> dict[str, Any]:
+    def run(self, groups: Sequence[Mapping[str, Task[R]]], seconds: float) -> dict[str, Answer[R]]:
         """All groups at once. A group's nodes work together, so one that cannot start ends its group."""
         if not groups:
             return {}
         # Outside a job there is one step in all: the work is short, and each step costs a prolog.
         # In a user's job too, as each step uses up one of its step numbers.
         size = math.ceil(len(groups) / MAX_STEPS) if self.job_id and not self.owner else len(groups)
-        typed: list[dict[str, Task[Any]]] = [
-            {node: _typed(task) for node, task in group.items()} for group in groups
-        ]
-        shares = [typed[at : at + size] for at in range(0, len(groups), size)]
+        shares = [groups[at : at + size] for at in range(0, len(groups), size)]
         with ThreadPoolExecutor(len(shares)) as pool:
             try:
                 parts = list(pool.map(lambda share: self._run_share(share, seconds), shares))
@@ -118,12 +100,3 @@ def _own_command() -> str:
     if os.path.basename(sys.argv[0]) == "gpucheck":
         return os.path.abspath(sys.argv[0])
     return os.path.join(sysconfig.get_path("scripts"), "gpucheck")
-
-
-def _typed(task: "Task[R] | dict[str, Any]") -> Task[R]:
-    if isinstance(task, Task):
-        return task
-    typed: Task[R] = importlib.import_module("slurm_gpucheck.deep.operations").Operation(
-        json.loads(json.dumps(task))
-    )
-    return typed

@@ -96,7 +96,7 @@ def test_a_name_that_nothing_implements_is_an_error():
 
 def test_a_node_of_another_version_is_unknown_and_costs_its_partners_nothing():
     old = Answer(problem=Upgrade.NODE.message, upgrade=Upgrade.NODE)
-    outcome = run(Nodes(answers={"n2": old}), "net rdma")
+    outcome = run(Nodes(answers={"n2": old}, missing_tools={"tcp_stream": "install neper"}), "net rdma")
     assert verdicts(outcome, "net") == verdicts(outcome, "rdma") == ["pass", "unknown", "pass", "pass"]
     assert outcome.upgrades == {"n2": Upgrade.NODE}
     assert not any("n2" in pair.trial.pair for pair in outcome.pairs)

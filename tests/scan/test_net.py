@@ -114,3 +114,17 @@ def test_plans_refusals_and_busy_nodes(make_cluster, scan):
     assert "n3 cannot run a job" in scan(cluster, "--nodes=n[1-4]")["error"]
     results = scan(cluster, "--nodes=n[1-4]", "--checks=fast", "--only-available")
     assert results["by_status"] == {"pass": ["n1", "n4"]} and list(results["skipped"]) == ["n2", "n3"]
+
+
+def test_a_drain_that_is_held_back_is_shown_until_a_scan_passes(make_cluster, scan):
+    cluster = make_cluster(nodes=2, hardware=None, hooks=False)
+    script = f"test $SLURMD_NODENAME = n1 -o -e {cluster.folder}/mended || exit 2"
+    cluster.configure(f'[deep.commands.disk-test]\ncommand = ["sh", "-c", "{script}"]\n')
+    options = ("--nodes=n[1-2]", "--checks=disk-test", "--drain")
+    assert cluster.gpucheck("silence", "disk-test", "--for=1h").returncode == 0
+    printed = cluster.gpucheck("scan", *options).stdout
+    assert "Held back from a drain, and still in service: n2 (a silence)." in printed
+    assert not cluster.drained("n2") and "(silenced)" in cluster.run("scontrol", "show", "node", "n2")
+    (cluster.folder / "mended").touch()
+    assert scan(cluster, *options)["status"] == "pass"
+    assert "(silenced)" not in cluster.run("scontrol", "show", "node", "n2")
