@@ -7,6 +7,7 @@ from slurm_gpucheck.checks.registry import all_checks
 from slurm_gpucheck.config import SECTIONS, Config, section_class
 from slurm_gpucheck.config.deep import DeepCommand
 from slurm_gpucheck.config.general import SiteCommand, TopLevel
+from slurm_gpucheck.config.host import KINDS, Rule
 from slurm_gpucheck.config.job_diagnosis import SignatureSettings
 from slurm_gpucheck.config.profiles import Floors, Ports, Profile, resolve, shipped_names
 from slurm_gpucheck.config.schema import Section
@@ -67,6 +68,13 @@ def config_tables():
         Floors,
     ):
         yield settings_table(f"### `[{section.table}]`", section.declared().items())
+    yield settings_table(
+        "### `[[host.KIND]]`\n\nEach [host rule](host.md) takes these keys.", Rule.declared().items()
+    )
+    for kind in KINDS.values():
+        own = [(key, spec) for key, spec in kind.declared().items() if key not in Rule.declared()]
+        if own:
+            yield settings_table(f"### `[[{kind.table}]]`", own)
     thresholds = ((f"{n}.{key}", spec) for n, c in all_checks().items() for key, spec in c.thresholds.items())
     title = "### `[checks.NAME]`\n\nEach fast check takes a `mode`: `enforce`, `observe` or `off`."
     yield settings_table(title, thresholds)

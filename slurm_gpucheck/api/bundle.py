@@ -21,7 +21,11 @@ from slurm_gpucheck.system.files import write_bytes
 from slurm_gpucheck.system.locations import node_name
 
 # Their messages name users' processes or paths.
-_CHECKS_ABOUT_USERS = {"leftover-process", "mounts", "storage", "ingest", "adopted"}
+_CHECKS_ABOUT_USERS = {
+    "leftover-process", "mounts", "storage", "ingest", "adopted", "free-space", "file-server",
+    "kernel-stall", "stuck-process", "host-file", "host-daemon", "host-socket", "host-user-process",
+    "out-of-memory",
+}  # fmt: skip
 _MOST_ROWS = 5000
 _READ_SECONDS = 90.0
 

@@ -31,6 +31,7 @@ def load_config(path: str | os.PathLike[str] | None = None) -> Config:
         from slurm_gpucheck.checks.runner import Runner
 
         Runner(config)  # validates those four tables
+    config.verify_scopes()
     if "job_diagnosis" in config.tables:
         from slurm_gpucheck.jobs.ended.signatures import Signatures
 

@@ -60,12 +60,3 @@ def edac(
             yield fail(controller, f"uncorrectable host memory errors: {count:.0f}", Action.INSPECT)
         corrected = node.increase(controller, "ce_count", HOUR)
         yield from rising(controller, "corrected host memory errors", corrected, HOUR, warn_corrected)
-
-
-@check("mounts", settles=True)
-def mounts(node: Snapshot, profile: Profile) -> Iterator[Finding]:
-    """Each required mount is there, and answers within 5 s."""
-    words = {"missing": "is not mounted", "hung": "does not answer"}
-    for path, state in node.host.mounts.items():
-        if state != "ok":
-            yield fail(path, words.get(state, f"cannot be used: {state}"), Action.RECHECK)

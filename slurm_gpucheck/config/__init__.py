@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 
 from slurm_gpucheck.config import toml
 from slurm_gpucheck.config.general import SiteCommand, TopLevel
+from slurm_gpucheck.config.host import parse_rules
 from slurm_gpucheck.config.profiles import Profile, resolve
 from slurm_gpucheck.config.schema import Section, entries
 from slurm_gpucheck.model.errors import ConfigError, GpucheckError
@@ -33,7 +34,7 @@ SECTIONS = {
     "ingest": "storage.IngestSettings",
     "baseline": "baseline.BaselineSettings",
 }
-_NAMED_TABLES = ("profiles", "checks", "commands", "xid", "sxid")
+_NAMED_TABLES = ("profiles", "checks", "commands", "host", "nodes", "xid", "sxid")
 
 
 def section_class(table: str) -> type[Section]:
@@ -63,6 +64,7 @@ class Config:
         self._sections = {key: section_class(key)(self.tables[key]) for key in self.tables if key in SECTIONS}
         self.checks, self.xid, self.sxid = self._named("checks"), self._named("xid"), self._named("sxid")
         self.commands = {n: SiteCommand(t, f"commands.{n}") for n, t in self._named("commands").items()}
+        self.host_rules = tuple(parse_rules(self.tables.get("host", {}), "host"))
         site = self._named("profiles")
         self.profiles: dict[str, Profile] = {name: resolve(name, site, "profiles") for name in site}
         if self.default_profile not in ("", "auto", *site):
@@ -72,6 +74,16 @@ class Config:
         table = self.tables.get(key, {})
         values = [value for _, value in entries(table, key)]
         return {name.strip().lower(): value for name, value in zip(table, values, strict=True)}
+
+    def verify_scopes(self) -> None:
+        """Raises ConfigError for a bad host list in a rule or a command, which loading does not notice."""
+        of_profiles = (rule for profile in self.profiles.values() for rule in profile.host_rules)
+        known: dict[str, bool] = {}
+        for scoped in (*self.commands.values(), *self.host_rules, *of_profiles):
+            try:
+                scoped.applies_to("", "", known)
+            except ConfigError as error:
+                raise ConfigError(f"{self.path}: {error}") from None
 
     def section(self, kind: type[S]) -> S:
         """That table's settings, or its defaults."""

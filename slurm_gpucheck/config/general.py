@@ -1,6 +1,7 @@
 """The top-level keys, and the tables that every hook reads."""
 
 from slurm_gpucheck.config.schema import MODES, Section, setting
+from slurm_gpucheck.config.scope import Scoped, verify_patterns
 from slurm_gpucheck.model.errors import ConfigError
 from slurm_gpucheck.model.results import Action
 
@@ -61,12 +62,13 @@ class SlurmSettings(Section):
     mpi: str = setting("pmix", "srun's `--mpi` for nccl-tests across nodes.")
 
 
-class SiteCommand(Section):
-    """`[commands.NAME]`: a Nagios-style check. Exit 0 passes, 1 warns, 2 fails, all else is unknown."""
+class SiteCommand(Scoped):
+    """`[commands.NAME]`. By default as in Nagios: exit 0 passes, 1 warns, 2 fails, all else is unknown."""
 
     table = "commands.NAME"
 
     command: tuple[str, ...] = setting((), "The program and its arguments. No shell is involved.")
+    env: dict[str, str] = setting({}, "More environment variables for it.")
     mode: str = setting("enforce", "As for a built-in check.", choices=MODES)
     action: str = setting("recheck", "The action of a failure.", choices=[a.value for a in Action][1:])
     phases: tuple[str, ...] = setting(
@@ -74,8 +76,18 @@ class SiteCommand(Section):
         "The hooks that run it. The deep check `fast` always does.",
         choices=("prolog", "epilog", "periodic"),
     )
-    timeout_seconds: float = setting(5.0, "Past this it is ended, and is `unknown`.", least=0.1, most=15)
+    fail_codes: tuple[int, ...] = setting((2,), "The exit codes that fail.", item=int, most=255)
+    pass_codes: tuple[int, ...] = setting(
+        (), "If set, only these pass, and all others fail but a shell's 126 and 127.", item=int, most=255
+    )
+    output: tuple[str, ...] = setting(
+        (), "Patterns for its standard output. Each must fit a line, and a negated one none, or it fails."
+    )
+    timeout_seconds: float = setting(5.0, "Past this it is ended.", least=0.1, most=15)
+    on_timeout: str = setting("unknown", "Its status then.", choices=("unknown", "warn", "fail"))
 
     def verify(self, where: str) -> None:
+        super().verify(where)
+        verify_patterns(self.output, f"{where}.output")
         if not self.command:
             raise ConfigError(f"{where}.command is missing: give the program and its arguments as a list")

@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from slurm_gpucheck.config.host import Rule, parse_rules
 from slurm_gpucheck.config.schema import Section, entries, setting
 from slurm_gpucheck.config.toml import shipped_table
 from slurm_gpucheck.model.errors import ConfigError, GpucheckError
@@ -69,6 +70,7 @@ class Profile(Section):
     table = "profiles.NAME"
     name = ""  # empty for a node that has no profile
     port_groups: Mapping[str, Ports] = {}
+    host_rules: tuple[Rule, ...] = ()  # when a check gets the profile: all that apply to the node
 
     extends: str = setting("", "A shipped profile, or one of yours, whose values this one starts from.")
     hosts: str = setting("", "A host list. These nodes get this profile whatever their hardware.")
@@ -99,6 +101,7 @@ class Profile(Section):
     )
     modules: tuple[str, ...] = setting((), "Kernel modules whose absence gives a warning.")
     mounts: tuple[str, ...] = setting((), "Mount points that these nodes need.")
+    host: dict[str, Any] = setting({}, "Host rules for these nodes, as under `[host]`.", item=object)
     interfaces: tuple[str, ...] = setting((), "Data interfaces without RDMA, which must have a carrier.")
     bonds: dict[str, int] = setting({}, "Bond names, each with its number of working members.", item=int)
     ports: dict[str, Any] = setting({}, "Groups of RDMA ports, as tables.", item=object)
@@ -112,6 +115,12 @@ class Profile(Section):
         if not self.match_nics.keys() <= {"infiniband", "ethernet"}:
             raise ConfigError(f"{where}.match_nics takes only the keys infiniband and ethernet")
         self.port_groups = {name: Ports(group, f"{where}.ports.{name}") for name, group in self.ports.items()}
+        self.host_rules = tuple(parse_rules(self.host, f"{where}.host"))
+
+    def with_host_rules(self, rules: tuple[Rule, ...]) -> "Profile":
+        copy = Profile.__new__(Profile)
+        vars(copy).update(vars(self), host_rules=rules)
+        return copy
 
 
 def for_host(

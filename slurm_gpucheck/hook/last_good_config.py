@@ -24,6 +24,7 @@ def load() -> tuple[Config, str | None]:
         tables = config_file.parse(text, path)
         config = Config(tables, path)
         Runner(config)
+        config.verify_scopes()
         verify_host_lists(config.profiles, path)
     except ConfigError as error:
         if kept is None:

@@ -11,6 +11,7 @@ from slurm_gpucheck.model.gpu_states import (
     GpuTrouble,
     Recovery,
 )
+from slurm_gpucheck.model.host import HostReading
 from slurm_gpucheck.model.last_healthy import LastHealthy
 from slurm_gpucheck.model.results import Action, Finding, GpuIdentity
 
@@ -259,6 +260,7 @@ class Snapshot(NamedTuple):
     running_jobs: tuple[Job, ...] = ()  # those whose prolog has run here, and whose epilog has not
     runtime: Runtime | None = None  # None if it was not started
     last_healthy: LastHealthy = LastHealthy()
+    system: HostReading = HostReading()
 
     @property
     def gpus_on_bus(self) -> tuple[PciDevice, ...]:

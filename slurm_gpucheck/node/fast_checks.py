@@ -12,6 +12,8 @@ from slurm_gpucheck.model.results import Finding, GpuIdentity, Report, Status
 from slurm_gpucheck.model.snapshot import Snapshot
 from slurm_gpucheck.node import (
     confirmation,
+    host_reading,
+    host_tracking,
     job_tracking,
     journal,
     last_healthy,
@@ -19,7 +21,7 @@ from slurm_gpucheck.node import (
     state,
     tracking,
 )
-from slurm_gpucheck.node.gather import INVENTORY, Gatherer, chosen_profile
+from slurm_gpucheck.node.gather import INVENTORY, Gatherer, chosen_profile, with_host_rules
 from slurm_gpucheck.node.log_tracking import track_kernel_log
 from slurm_gpucheck.node.profile_choice import Hardware, choose
 from slurm_gpucheck.node.state_format import NodeState
@@ -55,6 +57,11 @@ def run_checks(
     gatherer = Gatherer.for_this_node(config, phase, deadline, earlier, bus)
     profile = gatherer.profile
 
+    finish_slow_programs = None
+    if phase in host_reading.THOROUGH_PHASES:
+        from slurm_gpucheck.node import slow_programs
+
+        finish_slow_programs = slow_programs.start(runner, deadline)
     node = gatherer.read(readers, bus)
     steps = None if phase in ("prolog", "epilog") else processes.read_steps()
     tries_runtime = runner.modes[runtime_trial.CHECK] != "off" and runtime_trial.is_due(
@@ -67,6 +74,7 @@ def run_checks(
         memory = stored.state
         memory.profile, memory.host_lists = profile.name, earlier.host_lists
         memory.gres, memory.vendor_notes = earlier.gres, memory.vendor_notes | earlier.vendor_notes
+        host_tracking.keep_what_was_learnt(memory, earlier, phase)
         if tries_runtime:
             memory.runtime_in_doubt = bool(node.runtime and node.runtime.fault)
         overlapped = began < memory.saved_at <= time.monotonic()
@@ -83,7 +91,7 @@ def run_checks(
         stored.save()
 
     def look_again(names: set[str]) -> list[Finding]:
-        again = gatherer.read(vendors.start_readers(), registry.read_bus(), with_commands=False)
+        again = gatherer.read(vendors.start_readers(), registry.read_bus(), is_second_look=True)
         again = job_tracking.with_jobs(
             memory, tracking.with_state(memory, again._replace(job=node.job)), steps
         )
@@ -97,6 +105,8 @@ def run_checks(
     else:  # no next check will carry on the count
         to_confirm |= runner.sustained()
     findings = confirmation.confirmed(findings, to_confirm, look_again, settings, deadline)
+    if finish_slow_programs:
+        node, findings = finish_slow_programs(node, profile, findings)
 
     serials = {card.address: card.serial for card in node.cards}
     findings = [f._replace(serial=f.serial or serials.get(f.device or "")) for f in findings]
@@ -130,6 +140,7 @@ def replay(config: Config, node: Snapshot) -> Outcome:
     profile = choose(config, node.node, Hardware(node.pci, node.host.product, lambda: nics))
     if not profile.name:
         profile = last_healthy.as_profile(node.last_healthy)
+    profile = with_host_rules(config, profile, node.node, node.system.hostname or node.node, {})
     runner = Runner(config)
     report = report_of(node, runner.judge(node, profile))._replace(judged=tuple(runner.modes))
     return Outcome(report, node, profile)
@@ -151,8 +162,11 @@ def _with_memory(
 ) -> Snapshot:
     """Folds the reading into the node's state, and returns it with what the state knows."""
     job = job_tracking.current_job(node.phase)
-    if node.pci or node.gpus or profile.name or profile.gpus:  # a CPU node has no use for the log
+    if node.pci or node.gpus or profile.name or profile.gpus:
         node = node._replace(kernel=track_kernel_log(memory, node, job))
+    elif profile.host_rules:  # a CPU node: it may well be a container, with no log of its own
+        node = node._replace(kernel=track_kernel_log(memory, node, job)._replace(problem=None))
+    node = host_tracking.track_host(memory, node)
     risen = tracking.track_counters(memory, node, settings.boot_grace_seconds, overlapped)
     tracking.track_cards(memory, node)
     if job:

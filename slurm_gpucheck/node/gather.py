@@ -1,15 +1,17 @@
 """One reading of everything but the kernel's log, which needs the node's cursor."""
 
+import os
 import time
 from typing import NamedTuple
 
 from slurm_gpucheck import vendors
 from slurm_gpucheck.config import Config
-from slurm_gpucheck.config.general import GateSettings
+from slurm_gpucheck.config.general import GateSettings, SiteCommand
+from slurm_gpucheck.config.host import MountRule
 from slurm_gpucheck.config.profiles import Profile
 from slurm_gpucheck.model.last_healthy import LastHealthy
 from slurm_gpucheck.model.snapshot import PciDevice, Process, Snapshot
-from slurm_gpucheck.node import identity, last_healthy
+from slurm_gpucheck.node import host_reading, identity, last_healthy, state
 from slurm_gpucheck.node.profile_choice import Hardware, choose
 from slurm_gpucheck.node.state_format import NodeState
 from slurm_gpucheck.probes import commands, host, pci, port_groups, ports, processes
@@ -25,6 +27,18 @@ _PROCESS_SECONDS = 3.0
 def chosen_profile(config: Config, bus: Bus, memory: NodeState) -> Profile:
     hardware = Hardware(bus, host.product(), pci.count_nics)
     return choose(config, node_name(), hardware, memory.profile, memory.host_lists)
+
+
+def with_host_rules(
+    config: Config, profile: Profile, node: str, hostname: str, host_lists: dict[str, bool]
+) -> Profile:
+    """The profile, with every rule of the config that applies to this node."""
+    paths = (*config.section(GateSettings).mounts, *profile.mounts)
+    mounts = (MountRule({"path": os.path.abspath(path)}) for path in paths)
+    rules = (*mounts, *profile.host_rules, *config.host_rules)
+    return profile.with_host_rules(
+        tuple(rule for rule in rules if rule.applies_to(node, hostname, host_lists))
+    )
 
 
 class Gatherer(NamedTuple):
@@ -45,14 +59,10 @@ class Gatherer(NamedTuple):
         if known is None or known.product != host.product():  # a cloud node may come back as another type
             known = LastHealthy()
         profile = chosen_profile(config, bus, memory)
-        return cls(
-            config,
-            phase,
-            deadline,
-            memory,
-            profile if profile.name else last_healthy.as_profile(known),
-            known,
-        )
+        if not profile.name:
+            profile = last_healthy.as_profile(known)
+        profile = with_host_rules(config, profile, node_name(), host.hostname(), memory.host_lists)
+        return cls(config, phase, deadline, memory, profile, known)
 
     def request(self) -> ReadRequest:
         settings = self.config.section(GateSettings)
@@ -60,13 +70,14 @@ class Gatherer(NamedTuple):
         silence = settings.nvml_silence_seconds
         return ReadRequest(self.profile, self.deadline, silence, self.memory.vendor_notes, just_booted)
 
-    def read(self, readers: vendors.Readers, bus: Bus, with_commands: bool = True) -> Snapshot:
+    def read(self, readers: vendors.Readers, bus: Bus, is_second_look: bool = False) -> Snapshot:
         """Everything that can block runs in a child, and all the waits overlap."""
         profile, inventory = self.profile, self.phase == INVENTORY
-        required_mounts = (*self.config.section(GateSettings).mounts, *profile.mounts)
         finish_network = ports.start(profile, inventory)
-        finish_mounts = host.start_mounts(() if inventory else required_mounts)
-        finish_commands = commands.start(self.config.commands if with_commands else {}, self.phase)
+        rules = () if inventory else profile.host_rules
+        finish_host = host_reading.start(rules, self.phase, self.memory, is_second_look)
+        site_commands = {} if is_second_look else self._site_commands()
+        finish_commands = commands.start(site_commands, self.phase, state.path_of(host_reading.LOCKS))
 
         node = Snapshot(node_name(), self.phase, host.boot_id(), pci=bus, host=host.read_host())
         node = registry.read_gpus(readers, node, self.request())
@@ -78,18 +89,24 @@ class Gatherer(NamedTuple):
         watched = network.ports if inventory else port_groups.expected_ports(profile, network.ports)
         nics = [PciDevice(port.address, "nic") for port in watched if port.address]
         modules = host.loaded_modules((*node.host.job_modules, *profile.modules, *self.known.modules))
-        return node._replace(
+        node = node._replace(
             uptime=host.uptime(),
             pci=pci.with_links([*node.pci, *nics], acs=inventory or profile.acs == "off"),
             network=network,
-            host=node.host._replace(
-                mounts=finish_mounts(self.deadline), modules=(*node.host.modules, *modules)
-            ),
+            host=node.host._replace(modules=(*node.host.modules, *modules)),
             processes=_processes(sorted({pid for gpu in node.gpus for pid in gpu.pids}), self.deadline),
             commands=finish_commands(self.deadline),
             slurm_order=identity.slurm_order(self.config, node, self.memory.gres),
             last_healthy=self.known,
         )
+        return finish_host(node, self.deadline)
+
+    def _site_commands(self) -> dict[str, SiteCommand]:
+        return {
+            name: command
+            for name, command in self.config.commands.items()
+            if command.applies_to(node_name(), host.hostname(), self.memory.host_lists)
+        }
 
 
 def _processes(pids: list[int], deadline: float) -> tuple[Process, ...]:

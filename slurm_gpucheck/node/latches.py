@@ -46,6 +46,8 @@ def _forgive_all(memory: NodeState) -> None:
     memory.events, memory.counters, memory.rises, memory.streaks = [], {}, {}, {}
     memory.repaired, memory.was_damaged = True, False
     memory.profile, memory.last_healthy = "", None
+    memory.drives, memory.bmc_faults, memory.slow_faults = [], [], []
+    memory.media_errors, memory.links_seen_up = {}, []
 
 
 def _forgive_gpus(memory: NodeState, sequence: int) -> None:

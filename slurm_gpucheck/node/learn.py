@@ -11,6 +11,7 @@ from slurm_gpucheck.model.gpu_states import FabricState
 from slurm_gpucheck.model.last_healthy import LastHealthy
 from slurm_gpucheck.model.results import Status
 from slurm_gpucheck.model.snapshot import Port, Snapshot
+from slurm_gpucheck.node.learn_host import host_tables
 
 # These warn with no profile, and a profile learnt from them would hide them for good.
 _TELLING_WARNINGS = ("pcie-width", "nvlink", "fabric", "fabric-manager", "power-limit", "ecc-mode")
@@ -93,6 +94,7 @@ def profile_table(node: Snapshot, hosts: str) -> dict[str, Any]:
         "acs": "off" if redirects == {False} else "",
         "gpudirect": "either" if gpus and ports and node.host.gpudirect else "",
         "bonds": {b.name: sum(b.members.values()) for b in node.network.interfaces if b.up and b.members},
+        "host": host_tables(node),
         "ports": {layer: _group(ports, layer) for layer in {port.link_layer or "any" for port in ports}},
     }
     return {key: value for key, value in table.items() if value}

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+from slurm_gpucheck.model.host import BmcRecord, Drive
 from slurm_gpucheck.model.last_healthy import HealthyGpu, HealthyPort, LastHealthy
 from slurm_gpucheck.model.results import GpuIdentity
 from slurm_gpucheck.model.snapshot import KernelEvent, Rise
@@ -27,6 +28,11 @@ class NodeState:
         self.profile = str(data.get("profile", ""))
         self.host_lists = {hosts: bool(has) for hosts, has in data.get("host_lists", {}).items()}
         self.last_healthy = _last_healthy(*data["last_healthy"]) if data.get("last_healthy") else None
+        self.drives = [Drive(*_converted(Drive, row)) for row in data.get("drives", ())]
+        self.drives_product = str(data.get("drives_product", ""))
+        self.bmc_cursor = None if data.get("bmc_cursor") is None else str(data["bmc_cursor"])
+        self.bmc_faults = [BmcRecord(*map(str, row)) for row in data.get("bmc_faults", ())]
+        self.slow_faults = [str(check) for check in data.get("slow_faults", ())]  # failed when last read
 
         if data and data["boot_id"] != boot_id:  # all the rest starts afresh with each boot
             data = {}
@@ -48,6 +54,16 @@ class NodeState:
         self.jobs = {job: _job(*row) for job, row in data.get("jobs", {}).items()}
         self.cards = {at: GpuIdentity(*map(str, row)) for at, row in data.get("cards", {}).items()}
         self.vendor_notes = {key: float(value) for key, value in data.get("vendor_notes", {}).items()}
+        self.daemon_pids = [int(pid) for pid in data.get("daemon_pids", ())]
+        self.cpus = {  # by the list of online CPUs
+            online: {what: int(n) for what, n in counts.items()}
+            for online, counts in data.get("cpus", {}).items()
+        }
+        self.links_seen_up = [str(name) for name in data.get("links_seen_up", ())]
+        self.waiting = {process: float(since) for process, since in data.get("waiting", {}).items()}
+        self.media_errors = {  # by drive: at the first reading and at the last
+            drive: (int(first), int(last)) for drive, (first, last) in data.get("media_errors", {}).items()
+        }
         self.gres = {
             key: GresGpus(tuple(map(int, minors)), bool(autodetect))
             for key, (minors, autodetect) in data.get("gres", {}).items()
@@ -60,6 +76,7 @@ class NodeState:
             [key for key in self.rises if key.endswith(LATCHED_COUNTERS)],
             (self.forgiven_to, self.reset_at, self.repaired, self.was_damaged),
             (self.profile, self.last_healthy),
+            (list(self.drives), self.bmc_cursor, list(self.bmc_faults)),
         )
 
 

@@ -1,6 +1,5 @@
-"""The site's Nagios-style commands, all at once."""
+"""The site's commands, all at once."""
 
-import os
 import time
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -10,55 +9,63 @@ from slurm_gpucheck.model.results import Action, Finding, Status
 from slurm_gpucheck.model.text import one_line
 from slurm_gpucheck.system.child import Child, Send
 
-_STATUSES: dict[int | None, Status] = {0: Status.PASS, 1: Status.WARN, 2: Status.FAIL}
-_KEPT_BYTES = 4096
-_DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"  # Slurm gives hooks none
+_NAGIOS_WARNING = 1
+_COULD_NOT_START = (126, 127)  # a shell's exit codes for a program that is broken or missing
 
 
-def start(commands: Mapping[str, SiteCommand], phase: str) -> Callable[[float], tuple[Finding, ...]]:
+def start(
+    commands: Mapping[str, SiteCommand], phase: str, lock_folder: str
+) -> Callable[[float], tuple[Finding, ...]]:
     """Starts those that are due. Call the result with a deadline."""
     due = {n: c for n, c in commands.items() if c.mode != "off" and phase in (*c.phases, "deep")}
-    children = {name: Child(partial(_run, command, phase)) for name, command in due.items()}
+    children = {
+        name: Child(partial(_run, command, phase, f"{lock_folder}/command-{name}"))
+        for name, command in due.items()
+    }
     started = time.monotonic()
 
     def finish(deadline: float) -> tuple[Finding, ...]:
         findings = []
         for name, child in children.items():
             answers = list(child.messages(min(deadline, started + due[name].timeout_seconds + 1)))
-            code, output = answers[0] if answers else (None, f"gave no answer ({child.outcome})")
-            status = _STATUSES.get(code, Status.UNKNOWN)
-            first_line = output.strip().partition("\n")[0]
-            summary = one_line(first_line.partition("|")[0].strip(), 160)  # Nagios's figures follow the bar
+            word, text = answers[0] if answers else ("unknown", f"gave no answer ({child.outcome})")
+            status = Status(word)
             action = Action(due[name].action) if status is Status.FAIL else Action.NONE
             if status is not Status.PASS:
-                findings.append(Finding(name, status, f"{name}: {summary or f'exit {code}'}", action))
+                findings.append(Finding(name, status, f"{name}: {one_line(text, 160)}", action))
         return tuple(findings)
 
     return finish
 
 
-def _run(command: SiteCommand, phase: str, send: Send) -> None:
-    import signal
-    import subprocess
-    import threading
+def _run(command: SiteCommand, phase: str, stuck_marker: str, send: Send) -> None:
+    from slurm_gpucheck.model.patterns import LineSearch
+    from slurm_gpucheck.probes import programs
 
-    env = {"PATH": _DEFAULT_PATH, **os.environ, "GPUCHECK_PHASE": phase}
-    source, sink = os.pipe()  # not a file: the command may be about to report a full disk
-    process = subprocess.Popen(command.command, stdout=sink, stderr=sink, env=env, start_new_session=True)
-    os.close(sink)
-    output = bytearray()
-
-    def read() -> None:
-        while chunk := os.read(source, 1 << 16):
-            output.extend(chunk[: _KEPT_BYTES - len(output)])
-
-    reader = threading.Thread(target=read, daemon=True)
-    reader.start()
+    search = LineSearch(command.output)
+    env = {**command.env, "GPUCHECK_PHASE": phase}
     try:
-        code = process.wait(command.timeout_seconds)
-    except subprocess.TimeoutExpired:
-        os.killpg(process.pid, signal.SIGKILL)
-        send((None, f"no answer in {command.timeout_seconds:g} s"))
+        done = programs.run(command.command, command.timeout_seconds, stuck_marker, env, search.see)
+    except TimeoutError as error:
+        send((command.on_timeout, str(error)))
+        return
+    except OSError as error:
+        send(("unknown", f"{command.command[0]} cannot be run: {error.strerror}"))
+        return
+    status = _status_of(command, done.code)
+    complaint = search.complaint(quote=True)
+    if complaint and status in (Status.PASS, Status.WARN):
+        send(("fail", f"its output {complaint}"))
     else:
-        reader.join(0.2)  # what the command leaves behind may hold the pipe open
-        send((code, output.decode(errors="replace")))
+        summary = done.first_line.partition("|")[0].strip()  # Nagios puts figures after the bar
+        send((status.value, summary or f"exit {done.code}"))
+
+
+def _status_of(command: SiteCommand, code: int) -> Status:
+    if code in command.pass_codes:
+        return Status.PASS
+    if code in command.fail_codes:
+        return Status.FAIL
+    if command.pass_codes:
+        return Status.UNKNOWN if code in _COULD_NOT_START else Status.FAIL
+    return {0: Status.PASS, _NAGIOS_WARNING: Status.WARN}.get(code, Status.UNKNOWN)

@@ -1,16 +1,12 @@
-"""The host: its name for itself, kernel modules, memory errors and mounts."""
+"""The host: its name for itself, kernel modules and memory errors."""
 
 import os
 import time
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Iterable
 
 from slurm_gpucheck.model.snapshot import Host
 from slurm_gpucheck.system import sysfs
-from slurm_gpucheck.system.child import Child, Send
 from slurm_gpucheck.system.locations import rooted
-
-_MOUNT_SECONDS = 5.0
 
 
 def boot_id() -> str:
@@ -21,6 +17,10 @@ def uptime() -> float:
     """Our clock for windows: it never steps, as the time of day does."""
     seconds = (sysfs.text(rooted("/proc/uptime")) or "").partition(" ")[0]
     return float(seconds) if seconds else time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
+def hostname() -> str:
+    return sysfs.text(rooted("/proc/sys/kernel/hostname")) or os.uname().nodename
 
 
 def product() -> str:
@@ -46,31 +46,3 @@ def read_host() -> Host:
         kernel=sysfs.text(rooted("/proc/sys/kernel/osrelease")) or "",
         edac={file: count for file, count in counts.items() if count is not None},
     )
-
-
-def start_mounts(paths: Iterable[str]) -> Callable[[float], dict[str, str]]:
-    """Begins to look at each mount in a child of its own. Call the result with a deadline."""
-    children = {path: Child(partial(_look_at_mount, path)) for path in dict.fromkeys(paths)}
-    limit = time.monotonic() + _MOUNT_SECONDS
-
-    def finish(deadline: float) -> dict[str, str]:
-        states = {}
-        for path, child in children.items():
-            for (state,) in child.messages(min(limit, deadline)):
-                states[path] = state
-            if child.outcome == "late" and limit <= deadline:
-                states[path] = "hung"
-        return states
-
-    return finish
-
-
-def _look_at_mount(path: str, send: Send) -> None:
-    try:
-        os.statvfs(path)  # asks the server, where stat would answer from a cache; also wakes autofs
-    except OSError as error:
-        send(("missing" if isinstance(error, FileNotFoundError) else error.strerror,))
-        return
-    with open(rooted("/proc/mounts"), errors="surrogateescape") as table:
-        points = {words[1] for words in map(str.split, table) if len(words) > 2 and words[2] != "autofs"}
-    send(("ok" if os.path.realpath(path).replace(" ", r"\040") in points else "missing",))

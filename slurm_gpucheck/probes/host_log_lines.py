@@ -4,7 +4,10 @@ import re
 from collections.abc import Iterable
 
 from slurm_gpucheck.model.snapshot import KernelEvent
+from slurm_gpucheck.probes import nvme
 from slurm_gpucheck.probes.kmsg import ADDRESS, LogShape
+from slurm_gpucheck.system import sysfs
+from slurm_gpucheck.system.locations import rooted
 
 _AER_SEVERITY = r"Uncorrect\w+ \((?P<variant>Fatal|Non-Fatal)\)"
 _NIC_FAULTS = (
@@ -19,6 +22,8 @@ _OOPS = r"(?:Oops: |Internal error: Oops|general protection fault|invalid opcode
 _OTHER_TRACE = r"WARNING: |watchdog: |NMI |INFO: |rcu: |---\[ end trace|.*: page allocation failure"
 _WATCHDOG = r"(?:(?:NMI )?watchdog: )?"
 _REPORT = r"(?:\{\d+\})?\[Hardware Error\]: +"  # a line of the firmware's report of an error
+_LUSTRE_TARGET = r"Lustre(?:Error)?: (?:\w+-\w+: )?(?P<device>[\w-]+-(?:OST|MDT)\w{4})-\S+: "
+_LUSTRE_NEWS = r"Connection (?P<variant>restored)|Connection to .* was lost|This client was evicted"
 _LONG_LOCKUP_SECONDS, _ENDLESS_LOCKUP_SECONDS = 60, 3600
 
 
@@ -70,6 +75,25 @@ def _unless_precaution(event: KernelEvent, message: str, earlier: Iterable[str])
     return event
 
 
+def _by_kind_of_disk(event: KernelEvent, message: str, earlier: Iterable[str]) -> KernelEvent | None:
+    """Empty drive bays, a BMC's virtual media and spare paths to a LUN all log errors in good health."""
+    folder = rooted(f"/sys/block/{event.address}")
+    holders = (
+        sysfs.text(rooted(f"/sys/block/{name}/dm/uuid")) or "" for name in sysfs.names(f"{folder}/holders")
+    )
+    is_a_path = any(holder.startswith("mpath-") for holder in holders) or re.match(r"nvme\d+c", event.address)
+    is_removable = event.address.startswith(("sr", "fd")) or sysfs.number(f"{folder}/removable") == 1
+    if is_a_path or is_removable or re.search(r"DISCARD|WRITE_ZEROES|WRITE_SAME", message):
+        return None
+    members = nvme.members_of_redundant_arrays()
+    has_a_copy = any(re.match(rf"{re.escape(event.address)}p?\d*\[", member) for member in members)
+    return event._replace(variant="mirrored") if has_a_copy else event
+
+
+def _as_lost_or_back(event: KernelEvent, message: str, earlier: Iterable[str]) -> KernelEvent:
+    return event._replace(variant="back" if event.variant in ("ok", "restored") else "lost")
+
+
 SHAPES = (
     LogShape("nic-firmware", "mlx5", rf"mlx5_core {ADDRESS}[^:]*: .*?(?:{_NIC_FAULTS})", _with_nic_severity),
     LogShape("aer", "Uncorrect", rf"\S+ {ADDRESS}: (?:AER: )?PCIe Bus Error: severity={_AER_SEVERITY}"),
@@ -108,5 +132,33 @@ SHAPES = (
         r"Memory failure: \w+: (?:recovery action for|already hardware poisoned)",
         _unless_precaution,
     ),
+    LogShape("host-memory", " UE ", r"EDAC MC\d+: \d+ UE "),
+    LogShape("machine-check", "Machine check", r"(?:mce: )?\[Hardware Error\]: Machine check events logged"),
     LogShape("oops", "[#", _OOPS),
+    LogShape(
+        "io-error",
+        "error, dev",
+        rf"(?:\w+: )?(?:I/O|critical medium) error, dev {_REAL_DEVICE}, sector",
+        _by_kind_of_disk,
+    ),
+    LogShape(
+        "drive-reset", "reset", r"nvme (?P<device>nvme\d+): .*(?:is down; will reset|timeout, reset contr)"
+    ),
+    LogShape("file-system-error", "-fs error", rf"EXT[234]-fs error \(device {_REAL_DEVICE}\)"),
+    LogShape(
+        "file-server",
+        "nfs: server",
+        r"nfs: server (?P<device>\S+) (?P<variant>not responding|OK)",
+        _as_lost_or_back,
+    ),
+    LogShape(
+        "file-server",
+        "Lustre",
+        rf"{_LUSTRE_TARGET}(?:{_LUSTRE_NEWS})",
+        _as_lost_or_back,
+    ),
+    LogShape("lustre-bug", "LBUG", r"L(?:ustre|Net)Error: \d+:\d+:\(\S+\) LBUG"),
+    LogShape("hung-task", "blocked for more", r"INFO: task .* blocked for more than \d+ seconds"),
+    LogShape("rcu-stall", "detected stall", r"(?:rcu: )?INFO: rcu_\w+ (?:self-)?detected stall"),
+    LogShape("out-of-memory", "Out of memory", r"Out of memory: Kill(?:ed)? process"),
 )

@@ -17,7 +17,7 @@ from slurm_gpucheck.remote.task import Task
 from slurm_gpucheck.setup.diagnosis import AS_ROOT, REINSTALL, Diagnosis, fault, good, skipped, warning
 from slurm_gpucheck.setup.doctor_tools import diagnose_tools
 from slurm_gpucheck.system.files import MIB
-from slurm_gpucheck.system.locations import rooted, state_dir
+from slurm_gpucheck.system.locations import find_program, rooted, state_dir
 
 _LOW_SPACE_BYTES = 100 * MIB
 
@@ -43,7 +43,22 @@ def diagnose_node(config: Config, node: Snapshot) -> Iterator[Diagnosis]:
     if sweeper.command and not os.access(sweeper.command, os.X_OK):
         message = f"[sweeper] command {sweeper.command} cannot be run on this machine"
         yield warning("command", message, '[sweeper] command = "/path/on/nodes/to/gpucheck"')
+    yield from _site_commands(config, node)
     yield from diagnose_tools(config, node, has_gpus(node))
+
+
+def _site_commands(config: Config, node: Snapshot) -> Iterator[Diagnosis]:
+    for name, site in config.commands.items():
+        if site.mode == "off" or not site.applies_to(node.node, node.system.hostname, {}):
+            continue
+        program = site.command[0]
+        if find_program(program, site.env.get("PATH", "")):
+            yield good("commands", f"[commands.{name}] can run {program}")
+        else:
+            message = f"[commands.{name}] needs {program}, which does not exist or cannot be run"
+            yield fault(
+                "commands", message, f"install {shlex.quote(program)}, or set `hosts` in [commands.{name}]"
+            )
 
 
 def _state_folder() -> Diagnosis:

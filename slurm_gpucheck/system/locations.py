@@ -4,6 +4,7 @@ import os
 
 DEFAULT_CONFIG = "/etc/slurm-gpucheck/config.toml"
 DEFAULT_STATE_DIR = "/var/lib/slurm-gpucheck"
+_SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 DATA_DIR = os.path.join(os.path.dirname(os.path.dirname(__file__)), "data")
 
 
@@ -14,6 +15,27 @@ def state_dir() -> str:
 def rooted(path: str) -> str:
     """A path under /sys, /proc or /dev, moved below GPUCHECK_ROOT."""
     return os.environ.get("GPUCHECK_ROOT", "").rstrip("/") + path
+
+
+def located(path: str) -> str:
+    """A path that a host rule names. Below GPUCHECK_ROOT, if it is there or is one of the kernel's."""
+    moved = rooted(path)
+    if moved == path or path.startswith(("/sys/", "/proc/")) or os.path.lexists(moved):
+        return moved
+    return path
+
+
+def search_path() -> str:
+    """Slurm gives hooks no PATH, and a job's may lack the folders of root's programs."""
+    return ":".join(filter(None, (os.environ.get("PATH"), _SYSTEM_PATH)))
+
+
+def find_program(name: str, path: str = "") -> str | None:
+    """As shutil.which, which is slow to import."""
+    candidates = (
+        [name] if "/" in name else [f"{folder}/{name}" for folder in (path or search_path()).split(":")]
+    )
+    return next((file for file in candidates if os.path.isfile(file) and os.access(file, os.X_OK)), None)
 
 
 def node_name() -> str:

@@ -3,6 +3,7 @@
 import pytest
 
 from slurm_gpucheck.checks.registry import all_checks
+from tests.host.faults import HOST_CHECKS
 
 GPU1, PCI = "0000:2a:00.0", "sys/bus/pci/devices"
 PORT = "sys/class/infiniband/mlx5_3/ports/1"
@@ -122,7 +123,7 @@ def found(report):
 
 
 def test_every_check_has_a_fault():
-    assert {fault[0] for fault in FAULTS} | set(ELSEWHERE.split()) == set(all_checks())
+    assert {fault[0] for fault in FAULTS} | set(ELSEWHERE.split()) | HOST_CHECKS == set(all_checks())
 
 
 @pytest.mark.parametrize(("check", "verdict", "device", "plant"), FAULTS, ids=[f[0] for f in FAULTS])
