@@ -45,9 +45,9 @@ test-slurmdbd:
 
 # The tests that depend on Slurm's release and on a site's limits, the slow ones too.
 test-loop: .venv/.installed packages
-	$(BIN)/pip install -q hypothesis pytest pytest-timeout pytest-xdist
+	$(BIN)/pip install -q hypothesis pytest pytest-timeout
 	slurmd -V
-	$(BIN)/pytest -q -n 2 -m slurm $(LOOP_TESTS)
+	$(BIN)/pytest -q -m slurm $(LOOP_TESTS)
 
 test-vm: .venv/.installed-dev
 	$(MAKE) packages PACKAGES="$(VM_PACKAGES)"

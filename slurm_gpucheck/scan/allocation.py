@@ -44,7 +44,7 @@ def choose(slurm: Slurm, hosts: str, partition: str, only_available: bool) -> Ch
         )
     if not nodes:
         raise GpucheckError("none of those nodes is available")
-    partition = partition or common_partitions(nodes)
+    partition = partition or ",".join(shared_partitions(nodes))
     if not partition:
         raise GpucheckError("no partition that is up has all of those nodes: scan each partition by itself")
     return Choice([node.name for node in nodes], partition, None, left_out, min(node.gpus for node in nodes))
@@ -66,14 +66,6 @@ def _wanted_nodes(slurm: Slurm, named: Sequence[str], partition: str) -> list[No
 
 def _can_run_a_job(node: Node) -> bool:
     return not node.out_of_service and "not_responding" not in node.states
-
-
-def common_partitions(nodes: Sequence[Node]) -> str:
-    return ",".join(shared_partitions(nodes))
-
-
-def gpu_request(nodes: Sequence[Node]) -> str:
-    return f"--gres=gpu:{count}" if (count := min(node.gpus for node in nodes)) else ""
 
 
 @contextmanager

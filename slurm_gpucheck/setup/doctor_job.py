@@ -12,7 +12,7 @@ from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.sweeper import SweeperSettings
 from slurm_gpucheck.deep.registry import select
 from slurm_gpucheck.deep.request import Request, tables_of
-from slurm_gpucheck.model.errors import SlurmError
+from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.remote.steps import Steps
 from slurm_gpucheck.scan.engine import longest_seconds
 from slurm_gpucheck.setup.diagnosis import Diagnosis, fault, good, skipped, warning
@@ -85,7 +85,7 @@ class _Trial:
                 f"no node of {self.hosts} can return, as a limit stops the test job: {blocked.limit.cause}"
             )
             return [fault(CHECK, message, blocked.limit.cure)]
-        except SlurmError as error:
+        except GpucheckError as error:
             fix = "see slurmctld's log, [slurm] job_options and [sweeper] start_seconds"
             return [fault(CHECK, f"the test job on {self.hosts} failed: {error}", fix)]
 
@@ -131,18 +131,22 @@ class _Trial:
             # The reservation ends by itself, in case this process is killed.
             self.slurm.reserve(DOCTOR_RESERVATION, names, self.minutes + 5)
             cleanup.callback(self.slurm.delete_reservation, DOCTOR_RESERVATION)
-            cleanup.callback(job_start.end_jobs_in_reservation, self.slurm, DOCTOR_RESERVATION)
+            cleanup.callback(self._end_reserved_jobs)
             if not all(node.idle and not node.out_of_service for node in self.slurm.nodes(names)):
                 return [self._busy()]
             job = self._submit(nodes, DOCTOR_RESERVATION, cleanup)
             job.wait(self.settings.start_seconds)
             return [self._verdict(job), *self._ask_nodes(job.job_id, names)]
 
+    def _end_reserved_jobs(self) -> None:
+        jobs = self.slurm.jobs_in_reservation(DOCTOR_RESERVATION)
+        job_start.end_jobs(self.slurm, [job.id for job in jobs])
+
     def _submit(self, nodes: Sequence[Node], reservation: str, cleanup: ExitStack) -> JobStart:
         request = JobRequest.for_nodes("gpucheck", nodes, self.minutes, _SCRIPT, reservation)
         job = JobStart(self.slurm, request)
         job.submit()
-        cleanup.callback(lambda: self.slurm.cancel([job.job_id]))
+        cleanup.callback(lambda: job_start.end_jobs(self.slurm, [job.job_id]))
         return job
 
     def _verdict(self, job: JobStart) -> Diagnosis:

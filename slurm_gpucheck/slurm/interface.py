@@ -122,7 +122,10 @@ class Slurm(Protocol):
         """From accounting. Without it, those that the controller still remembers."""
 
     def jobs_in_reservation(self, name: str) -> list[Job]:
-        """This user's jobs there that are pending, running or completing."""
+        """This user's jobs there that are pending, running or completing.
+
+        For root, squeue fetches the whole job table to answer, so do not poll with this.
+        """
 
     def submit(self, request: JobRequest) -> str:
         """Submits a batch job, and returns its id. `job_start.JobStart` also deals with a site's limits."""

@@ -2,10 +2,10 @@
 
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from slurm_gpucheck.model.errors import SlurmError
+from slurm_gpucheck.model.errors import GpucheckError, SlurmError
 from slurm_gpucheck.slurm import limits
 from slurm_gpucheck.slurm.interface import Slurm
 from slurm_gpucheck.slurm.limits import JobBlocked, Limit, Resource
@@ -63,7 +63,7 @@ class JobStart:
         """Takes one look at the job."""
         job = self.slurm.job(self.job_id)
         if job is None or job.state not in ("pending", "configuring", "running"):
-            raise SlurmError("the job ended as it began: does the site's prolog fail?")
+            raise GpucheckError("the job ended as it began: does the site's prolog fail?")
         self.waits_for = job.reason
         if job.state != "pending":
             return job.state == "running" and job.reason != "Prolog"
@@ -139,15 +139,15 @@ def poll_seconds(waited: float) -> float:
     return min(0.1 + waited / 4, 5.0)
 
 
-def end_jobs_in_reservation(
+def end_jobs(
     slurm: Slurm,
-    name: str,
+    job_ids: Sequence[str],
     now: Callable[[], float] = time.monotonic,
     sleep: Callable[[float], object] = time.sleep,
 ) -> None:
-    """Cancels our jobs there, and waits for their epilogs. One that stays completing can do no harm."""
-    job_ids = [job.id for job in slurm.jobs_in_reservation(name)]
-    slurm.cancel(job_ids)
+    """Cancels the jobs, and waits for their epilogs. One that stays completing can do no harm."""
+    if job_ids:
+        slurm.cancel(job_ids)
     began = now()
     for job_id in job_ids:
         while _is_active(slurm.job(job_id)) and now() - began < _END_SECONDS:

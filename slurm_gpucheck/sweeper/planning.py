@@ -1,21 +1,20 @@
-"""Which nodes are tested now, and together with whom. Pure."""
+"""Which nodes are tested now, and which of them share a job. It changes nothing."""
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from slurm_gpucheck.model.incident import Incident, Stage, Watch
-from slurm_gpucheck.model.reason import Withheld
 from slurm_gpucheck.model.results import Action
-from slurm_gpucheck.slurm.model import Job, Node, Reservation
+from slurm_gpucheck.slurm.model import DOCTOR_RESERVATION, Job, Node, Reservation
+from slurm_gpucheck.slurm.placement import Placement
 from slurm_gpucheck.sweeper import debt, policy
 from slurm_gpucheck.sweeper.situation import Situation
 from slurm_gpucheck.system.hostlist import expand
 
 JOB_NAME = "gpucheck"
 FOR_A_PERSON = "repair it, then run `gpucheck release`"
-_PARTNERS = 2
-_WAITS_FOR_NODES = ("Resources", "Priority", "None", "ReqNodeNotAvail", "Nodes required", "Reservation")
+_WAITS_FOR_NODES = ("Resources", "Priority", "ReqNodeNotAvail", "Nodes required", "Reservation")
 
 
 class Batch(NamedTuple):
@@ -28,26 +27,37 @@ class Batch(NamedTuple):
     burn_in_seconds: int = 0
     excused: Mapping[str, str] = {}  # by node, a storm's check that drained it past the cap
     replaces: tuple[str, ...] = ()  # reservations that kept its suspect nodes for this test
+    no_partner_cause: str = ""  # why it has no partner, if it wants one
 
     @property
     def everyone(self) -> list[str]:
         return [node.name for node in (*self.nodes, *self.partners)]
 
 
-def reserved_by_others(reservations: Iterable[Reservation], until: float) -> dict[str, str]:
-    """Their users' jobs could start on a node that we undrain."""
-    soon = (r for r in reservations if not r.ours and (r.active or (r.start or 0) < until))
-    return {node: reservation.name for reservation in soon for node in expand(reservation.nodes)}
+def reserved_by_others(reservations: Iterable[Reservation], until: float) -> dict[str, Reservation]:
+    """By node, a reservation that is active before `until`. Of several, one for maintenance is given."""
+    others = [found for found in reservations if not found.ours or found.name == DOCTOR_RESERVATION]
+    soon = [
+        found for found in others if found.active or ((found.start or 0) < until and not found.never_begins)
+    ]
+    soon.sort(key=lambda reservation: reservation.is_maintenance)
+    return {node: reservation for reservation in soon for node in expand(reservation.nodes)}
 
 
-def obstacle(node: Node, reserved: Mapping[str, str]) -> str:
+def obstacle(node: Node, reserved: Mapping[str, Reservation]) -> str:
     """Why a drained node of ours cannot be tested now. DOWN under our reason is Slurm's own doing."""
-    if node.name in reserved:
-        return f"wait for the end of reservation {reserved[node.name]}"
+    reservation = reserved.get(node.name)
+    if reservation and reservation.is_maintenance:  # a fence keeps out the jobs of any other reservation
+        return (
+            f"wait for the end of reservation {reservation.name}, whose jobs could start during a test; "
+            f"if it is no maintenance, run `{reservation.command_to_end_maintenance}`"
+        )
     if not node.partitions:
         return "wait until one of its partitions is up"
     if "invalid_reg" in node.states:
         return "repair it and restart slurmd: Slurm finds less on it than slurm.conf promises"
+    if node.is_powered_down or "powering_up" in node.states:
+        return "wake it from Slurm's power saving, then test"
     if not node._replace(states=node.states - {"down"}).answers:
         return "wait until it answers"
     return "" if node.idle or "down" in node.states else "wait for its jobs to end"
@@ -57,11 +67,6 @@ def is_unsettled(node: Node) -> bool:
     """Whether it is in a state that usually passes in a moment."""
     passing = ("completing", "not_responding", "no_respond")
     return "down" not in node.states and not node.states.isdisjoint(passing)
-
-
-def can_be_borrowed(node: Node) -> bool:
-    """A node whose drain is held back is no healthy partner."""
-    return node.available and not (node.comment and Withheld.parse(node.comment))
 
 
 def excess(incidents: Iterable[Incident], at: Situation, cap: int) -> dict[str, str]:
@@ -81,7 +86,11 @@ def excess(incidents: Iterable[Incident], at: Situation, cap: int) -> dict[str, 
 
 
 def batches(
-    due: Sequence[tuple[Node, Incident]], at: Situation, room: int, excused: Mapping[str, str]
+    due: Sequence[tuple[Node, Incident]],
+    at: Situation,
+    room: int,
+    excused: Mapping[str, str],
+    placement: Placement,
 ) -> Iterator[Batch]:
     """Those that have waited longest, first. A batch's nodes can share a job."""
     groups = defaultdict(list)
@@ -89,32 +98,24 @@ def batches(
         burn_in = incident.reason.burn_in
         seconds = burn_in.seconds if burn_in else 0
         own_job = node.name if incident.needs_own_job or "down" in node.states else ""
-        alike = debt.checks_to_run(incident, at), seconds, node.gpus, node.partitions, own_job
+        alike = debt.checks_to_run(incident, at), seconds, _kind(node, placement), own_job
         groups[alike].append((node, incident))
     for (checks, seconds, *_), members in groups.items():
-        for first in range(0, len(members), at.settings.batch_nodes):
-            share = members[first : first + at.settings.batch_nodes]
+        size = _largest_job(members[0][0], at.settings.batch_nodes, placement)
+        for first in range(0, len(members), size):
+            share = members[first : first + size]
             nodes = tuple(node for node, _ in share)
             incidents = {incident.node: incident for _, incident in share}
             yield Batch(nodes, checks, incidents, burn_in_seconds=seconds, excused=excused)
 
 
-def wants_partners(batch: Batch, at: Situation) -> bool:
-    """A check across nodes that one of them owes needs a healthy standard. A large batch is its own."""
-    across = at.checks.need_partners
-    if any(across & {*incident.owed, incident.reason.check} for incident in batch.incidents.values()):
-        return True
-    return len(batch.nodes) <= _PARTNERS and not across.isdisjoint(batch.checks)
+def _kind(node: Node, placement: Placement) -> tuple[int, tuple[str, ...], str]:
+    """Nodes of one kind can share a job."""
+    return node.gpus, node.partitions, placement.island_of(node)
 
 
-def with_partners(batch: Batch, idle: Iterable[Node], switches: Mapping[str, str], at: Situation) -> Batch:
-    """Like nodes, on the same switch where there are some. Even one shows that a link carries traffic."""
-    if not wants_partners(batch, at):
-        return batch
-    first = batch.nodes[0]
-    like = [n for n in idle if n.gres == first.gres and set(n.partitions) >= set(first.partitions)]
-    like.sort(key=lambda node: switches.get(node.name) != switches.get(first.name))
-    return batch._replace(partners=tuple(like[:_PARTNERS]))
+def _largest_job(node: Node, wanted: int, placement: Placement) -> int:
+    return min(wanted, placement.job_sizes(node).most or wanted)
 
 
 def wanted_partitions(pending: Iterable[Job]) -> set[str]:
@@ -129,14 +130,20 @@ def suite_for(nodes: Sequence[Node], at: Situation) -> Batch:
 
 
 def overdue(
-    idle: Iterable[Node], tested: Mapping[str, float], wanted: Collection[str], at: Situation
+    idle: Iterable[Node],
+    tested: Mapping[str, float],
+    wanted: Collection[str],
+    at: Situation,
+    placement: Placement,
 ) -> Batch | None:
     """Idle nodes whose last test is old, the oldest first, where no job is waiting."""
     oldest_allowed = at.now - at.settings.idle_test_hours * 3600
     old = [n for n in idle if tested.get(n.name, 0) < oldest_allowed and set(n.partitions).isdisjoint(wanted)]
     old.sort(key=lambda node: tested.get(node.name, 0))
-    like = [node for node in old if (node.gpus, node.partitions) == (old[0].gpus, old[0].partitions)]
-    return suite_for(like[: at.settings.idle_test_nodes], at) if like else None
+    if not old:
+        return None
+    like = [node for node in old if _kind(node, placement) == _kind(old[0], placement)]
+    return suite_for(like[: _largest_job(old[0], at.settings.idle_test_nodes, placement)], at)
 
 
 def next_step(incident: Incident, blocked_by: str, at: Situation) -> str:

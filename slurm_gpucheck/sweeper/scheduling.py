@@ -6,9 +6,9 @@ from functools import partial
 
 from slurm_gpucheck.drain import suspects
 from slurm_gpucheck.model.incident import Incident, Stage
-from slurm_gpucheck.scan.allocation import switches_by_node
 from slurm_gpucheck.slurm.model import Node
-from slurm_gpucheck.sweeper import planning, policy, treatment
+from slurm_gpucheck.slurm.placement import Placement
+from slurm_gpucheck.sweeper import partners, planning, policy, treatment
 from slurm_gpucheck.sweeper.planning import Batch
 from slurm_gpucheck.sweeper.test_run import TESTED, TestRun
 from slurm_gpucheck.sweeper.view import View
@@ -30,12 +30,13 @@ def start_what_is_due(view: View) -> bool:
     ready = [(node, incident) for node, incident in due if _can_start(view, node)]
     to_test = [(node, incident) for node, incident in ready if not _goes_to_a_reboot(view, node, incident)]
     room = at.settings.max_nodes - len(workers.nodes_in(TEST, IDLE_TEST, SUSPECT_TEST))
-    batches = list(planning.batches(to_test, at, room, excused))
+    placement = Placement(view.context.slurm)
+    batches = list(planning.batches(to_test, at, room, excused, placement))
     workers.note_try(_EXCUSE, [name for batch in batches for name in batch.incidents if name in excused])
     batches += _suspects(view, room - len(to_test))
     if not batches and at.settings.idle_test_hours and _has_time_for_idle_nodes(view, room, cap):
-        batches += _overdue(view)
-    _start_tests(view, batches)
+        batches += _overdue(view, placement)
+    _start_tests(view, batches, placement)
     return any(planning.is_unsettled(node) for node, _ in due)
 
 
@@ -89,14 +90,14 @@ def _has_time_for_idle_nodes(view: View, room: int, cap: int) -> bool:
     return is_calm and room >= at.settings.idle_test_nodes and not view.workers.is_running(IDLE_TEST)
 
 
-def _overdue(view: View) -> list[Batch]:
+def _overdue(view: View, placement: Placement) -> list[Batch]:
     at, context = view.at, view.context
     idle = [n for n in _idle_nodes(view) if view.workers.may_try(FAILED, n.name, at.settings.retry_seconds)]
     tested = context.archive.read(lambda history: history.notes(TESTED), None)
     if not idle or tested is None or context.archive.trouble:
         return []
     wanted = planning.wanted_partitions(context.slurm.pending_jobs())
-    batch = planning.overdue(idle, tested, wanted, at._replace(now=view.workers.horizon or at.now))
+    batch = planning.overdue(idle, tested, wanted, at._replace(now=view.workers.horizon or at.now), placement)
     return [batch] if batch else []
 
 
@@ -105,17 +106,19 @@ def _idle_nodes(view: View) -> list[Node]:
     return [node for node in view.nodes.values() if node.available and node.name not in unavailable]
 
 
-def _start_tests(view: View, batches: list[Batch]) -> None:
-    at = view.at
-    is_paired = any(not at.checks.need_partners.isdisjoint(batch.checks) for batch in batches)
-    switches = switches_by_node(view.context.slurm) if is_paired else {}
-    may_borrow = is_paired and at.settings.borrow
-    lendable = [node for node in _idle_nodes(view) if planning.can_be_borrowed(node)] if may_borrow else []
-    for batch in batches:
-        if batch.incidents or batch.replaces:
-            batch = planning.with_partners(batch, lendable, switches, at)
-            lendable = [node for node in lendable if node not in batch.partners]
-        _start_test(view, batch, switches)
+def _start_tests(view: View, batches: list[Batch], placement: Placement) -> None:
+    # Those that cannot pass without partners get them first.
+    for batch in sorted(batches, key=lambda each: not partners.owes_a_check_across_nodes(each, view.at)):
+        is_idle_test = not batch.incidents and not batch.replaces
+        wanted = 0 if is_idle_test else partners.partners_wanted(batch, placement, view.at)
+        if wanted and view.at.settings.borrow:
+            lent = view.workers.nodes_in()
+            idle = [n for n in _idle_nodes(view) if partners.can_be_borrowed(n) and n.name not in lent]
+            batch = partners.with_partners(batch, idle, wanted, placement)
+        elif wanted:
+            batch = batch._replace(no_partner_cause="[sweeper] borrow is off")
+        switches = {node.name: placement.switch_of(node) for node in (*batch.nodes, *batch.partners)}
+        _start_test(view, batch, {name: switch for name, switch in switches.items() if switch})
 
 
 def _start_test(view: View, batch: Batch, switches: Mapping[str, str]) -> None:

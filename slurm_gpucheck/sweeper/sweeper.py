@@ -72,7 +72,7 @@ class Sweeper:
                 self.workers.start(RECOVERY, job, expand(left.nodes), left.name)
 
     def _track(
-        self, nodes: Mapping[str, Node], busy: Set[str], reserved: Mapping[str, str], at: Situation
+        self, nodes: Mapping[str, Node], busy: Set[str], reserved: Mapping[str, Reservation], at: Situation
     ) -> set[str]:
         """Returns the nodes that Slurm no longer shows as it did at the start of this pass."""
         context, stored = self.context, self.context.archive.incidents()

@@ -53,7 +53,7 @@ class TestRun:
             minutes = max(
                 context.settings.test_minutes, math.ceil(deep_checks.seconds(context, self.batch) / 60)
             )
-            job_id = self.fence.open(self.batch, minutes, self.stop)
+            job_id, self.batch = self.fence.open(self.batch, minutes, self.stop)
             self.has_started = True
             reports = self._test(context.steps(context.config, job_id, self.stop))
         except Cancelled as error:
@@ -98,6 +98,7 @@ class TestRun:
         self.fast_passed = set(sound)
         if sound and set(self.batch.checks) - {debt.FAST}:
             deep = deep_checks.run(self.context, self.batch, self.incidents, sound, steps, self.switches, at)
+            deep = {name: self._with_no_partner_cause(report, at) for name, report in deep.items()}
             deep = {name: self._judged(report, at) for name, report in deep.items()}
             # And last, since the load itself can bring a fault out.
             last = self._fast_checks(steps, sound, at)
@@ -106,6 +107,17 @@ class TestRun:
                 measurements = deep[name].measurements
                 reports[name] = reports[name]._replace(findings=tuple(findings), measurements=measurements)
         return self._with_proof_recorded(steps, reports, at)
+
+    def _with_no_partner_cause(self, report: Report, at: Situation) -> Report:
+        """A check across nodes knows only that it was left alone."""
+        cause = self.batch.no_partner_cause
+
+        def explained(finding: Finding) -> Finding:
+            if cause and finding.status is Status.UNKNOWN and finding.check in at.checks.need_partners:
+                return finding._replace(message=f"{finding.message}; {cause}")
+            return finding
+
+        return report._replace(findings=tuple(map(explained, report.findings)))
 
     def _save_evidence(self, steps: Steps) -> None:
         unsaved = [name for name, incident in self.incidents.items() if not incident.evidence_saved]

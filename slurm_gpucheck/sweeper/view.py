@@ -21,7 +21,7 @@ class View(NamedTuple):
     reservations: Sequence[Reservation]
     incidents: Mapping[str, Incident]  # the open ones
     busy: Set[str]  # nodes in a fence or in other work
-    reserved: Mapping[str, str]  # by node, someone else's reservation
+    reserved: Mapping[str, Reservation]  # by node, someone else's reservation
     amendments: "queue.SimpleQueue[tuple[str, Amendment]]"  # by node; the next pass applies them
 
     def free_incidents(self) -> dict[str, Incident]:

@@ -21,10 +21,7 @@ _NO_ANSWER = re.compile("Unable to contact|timed out|Zero Bytes|temporarily unav
 
 
 class JobControl(JobQueries):
-    def submit(self, request: JobRequest | str, *old_options: str) -> str:
-        if isinstance(request, str):
-            options = (*old_options, *self.runner.settings.job_options)
-            return self.runner.run("sbatch", "--parsable", *options, stdin=request).strip().partition(";")[0]
+    def submit(self, request: JobRequest) -> str:
         batch_options = ["--parsable", "--no-requeue", "--chdir=/", "--output=/dev/null"]
         try:
             output = self.runner.run("sbatch", *batch_options, *self._options(request), stdin=request.script)
@@ -66,8 +63,6 @@ class JobControl(JobQueries):
             salloc.stdout.close()
 
     def cancel(self, job_ids: Sequence[str]) -> None:
-        if isinstance(job_ids, str):
-            job_ids = [job_ids]
         if job_ids:
             self.runner.run("scancel", "--quiet", *job_ids)
 
@@ -103,7 +98,7 @@ class JobControl(JobQueries):
 
     def retry_jobs_held_by_overlap(self, reservations: Sequence[str]) -> None:
         for name in reservations:
-            pending = self.jobs("--states=pending", f"--reservation={name}")
+            pending = self._queued_jobs("--states=pending", f"--reservation={name}")
             held = [job.id for job in pending if job.reason == "BadConstraints"]
             if held:  # Slurm holds a job again if its constraints really are bad
                 self.runner.run("scontrol", "release", ",".join(held))

@@ -33,28 +33,27 @@ class JobQueries(Commands):
         return job_rows.accounted_details(row) if row else None
 
     def pending_jobs(self) -> list[Job]:
-        return self.jobs("--states=pending")
+        return self._queued_jobs("--states=pending")
 
     def running_jobs(self) -> list[Job]:
-        return self.jobs("--states=running")
+        return self._queued_jobs("--states=running")
 
     def ended_jobs(self, since: float, only_failed: bool = False) -> list[Job]:
         states = _FAILED_STATES if only_failed else _ENDED_STATES
         start = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(since))
         try:
-            return self.accounted_jobs(f"--state={states}", f"--starttime={start}", "--endtime=now")
+            return self._accounted_jobs(f"--state={states}", f"--starttime={start}", "--endtime=now")
         except SlurmError:
-            remembered = self.jobs(f"--states={states}")
+            remembered = self._queued_jobs(f"--states={states}")
             return [job for job in remembered if job.end is None or job.end >= int(since)]
 
     def jobs_in_reservation(self, name: str) -> list[Job]:
-        # The controller filters by user. squeue would fetch every job to filter by reservation alone.
-        return self.jobs(f"--user={os.getuid()}", f"--reservation={name}")
+        return self._queued_jobs(f"--user={os.getuid()}", f"--reservation={name}")
 
-    def jobs(self, *filters: str) -> list[Job]:
+    def _queued_jobs(self, *filters: str) -> list[Job]:
         return [job_rows.queued_job(row) for row in self._table("squeue", job_rows.QUEUE_FIELDS, *filters)]
 
-    def accounted_jobs(self, *filters: str) -> list[Job]:
+    def _accounted_jobs(self, *filters: str) -> list[Job]:
         return [job_rows.accounted_job(row) for row in self._accounting(job_rows.ACCOUNTING_FIELDS, *filters)]
 
     def _queued_job(self, job_id: str, fields: Sequence[str]) -> Row | None:

@@ -14,9 +14,7 @@ class ReservationCommands(Commands):
     def reservations(self) -> list[Reservation]:
         return [_reservation(record) for record in self._show("reservation") if "ReservationName" in record]
 
-    def reserve(self, name: str, nodes: Sequence[str], minutes: int | str | None = None, *old: str) -> None:
-        if old:
-            return self.reserve_far_ahead(name)
+    def reserve(self, name: str, nodes: Sequence[str], minutes: int | None = None) -> None:
         self._create_reservation(
             name, host_list(nodes), ("starttime=now", f"duration={minutes or 'infinite'}")
         )
