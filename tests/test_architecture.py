@@ -56,8 +56,11 @@ def test_a_folder_imports_only_from_those_before_it():
 
 
 def test_only_the_door_changes_a_node():
+    """The demo plays an admin on its own private cluster."""
     writers = {
-        str(path) for path, tree in modules() if path.parts[0] != "slurm" and any(node_writes_in(tree))
+        str(path)
+        for path, tree in modules()
+        if path.parts[0] not in ("slurm", "demo") and any(node_writes_in(tree))
     }
     assert writers == {"drain/door.py"}
 
