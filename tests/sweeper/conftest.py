@@ -20,6 +20,7 @@ def site(make_cluster):
             done = cluster.gpucheck("sweep", "--once", "--json")
             assert done.returncode == 0, done.stderr
             assert not cluster.leaks(), done.stderr
+            print(done.stderr)
             return [(event["node"], event["kind"]) for event in json.loads(done.stdout)["events"]]
 
         def daemon():
