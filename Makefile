@@ -10,7 +10,7 @@ VM_PACKAGES := debootstrap e2fsprogs qemu-system-x86
 OLDEST_PYTHON ?= python3.10
 LOWEST_TESTS ?= -m "not slow"
 
-.PHONY: demo test test-slow lint docs benchmarks packages test-slurm-24.11
+.PHONY: demo test test-slow mutations lint docs benchmarks packages test-slurm-24.11
 .PHONY: test-loop test-slurm-newest test-slurmdbd test-vm test-lowest
 
 demo: .venv/.installed
@@ -22,6 +22,9 @@ test: .venv/.installed-dev packages
 
 test-slow: .venv/.installed-dev packages
 	$(BIN)/pytest -q -m slow
+
+mutations: .venv/.installed-dev packages
+	$(BIN)/python tests/mutations/run.py $(GUARDS)
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -8,6 +8,7 @@ import math
 import secrets
 import threading
 from collections import Counter
+from functools import partial
 
 from slurm_gpucheck.drain import fence_name, ownership
 from slurm_gpucheck.model.errors import GpucheckError
@@ -49,6 +50,7 @@ class Fence:
         self.slurm.reserve(self.name, batch.everyone)
         for reservation in batch.replaces:
             self.slurm.delete_reservation(reservation)
+        self._verify(batch)
         is_undrained = False
         while True:
             try:
@@ -71,20 +73,16 @@ class Fence:
         job.submit()
         return job
 
-    def _undrain(self, batch: Batch) -> None:
-        def is_as_planned(node: Node) -> bool:
-            incident = batch.incidents.get(node.name)
-            if incident is None:
-                return node.idle and not node.out_of_service
-            is_free = node.idle or "down" in node.states
-            has_new_debt = node.our_reason is not None and not node.our_reason.owed <= incident.owed
-            return is_free and ownership.shows(node, incident.reason) and not has_new_debt
-
+    def _verify(self, batch: Batch) -> None:
+        """Before the job is submitted, since on nodes that are in service it starts at once."""
         fresh = self.slurm.nodes(batch.everyone)
-        if len(fresh) < len(batch.everyone) or not all(map(is_as_planned, fresh)):
+        if len(fresh) < len(batch.everyone) or not all(_is_as_planned(batch, node) for node in fresh):
             raise Cancelled("a node changed before its test began")
         reason_copies.save(self.context, reason_copies.missing(fresh, batch.incidents))
-        if len(self.context.door.open_for_test(list(batch.incidents), is_as_planned)) < len(batch.incidents):
+
+    def _undrain(self, batch: Batch) -> None:
+        undrained = self.context.door.open_for_test(list(batch.incidents), partial(_is_as_planned, batch))
+        if len(undrained) < len(batch.incidents):
             raise Cancelled("a node changed, or a pause began, before its test")
 
     def _await_start(self, batch: Batch, job: JobStart, stop: threading.Event) -> None:
@@ -145,3 +143,12 @@ def _with_a_partner_less(batch: Batch, blocked: JobBlocked) -> Batch:
         raise GpucheckError(str(blocked))
     partners = batch.partners[:-1]
     return batch._replace(partners=partners, no_partner_cause="" if partners else str(blocked))
+
+
+def _is_as_planned(batch: Batch, node: Node) -> bool:
+    incident = batch.incidents.get(node.name)
+    if incident is None:
+        return node.idle and not node.out_of_service
+    is_free = node.idle or "down" in node.states
+    has_new_debt = node.our_reason is not None and not node.our_reason.owed <= incident.owed
+    return is_free and ownership.shows(node, incident.reason) and not has_new_debt
