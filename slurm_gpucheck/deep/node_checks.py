@@ -128,7 +128,7 @@ class _Run:
 
     def _call(self, check: DeepCheck) -> DeepResult:
         options = check.options(self.config)
-        if check.built_in:
+        if not check.is_plugin:
             result: DeepResult = check.function(self.node, **options)
             return result
         seconds = check.time_limit(self.config, self.task.request)

@@ -48,6 +48,8 @@ class DeepCheck:
     aliases: Sequence[str] = ()
     shows_faults: Sequence[str] = ()
     judged_by: Sequence[str] = ()
+    built_in: bool = False
+    is_plugin: bool = False  # a site's Python code
     problem: str = ""  # why a plugin did not load
 
     @property
@@ -58,10 +60,6 @@ class DeepCheck:
     def tests_gpus(self) -> bool:
         """It is one of the tests that a GPU's fault always needs."""
         return self.default and self.loads_gpus
-
-    @property
-    def built_in(self) -> bool:
-        return self.function.__module__.startswith(_OURS)
 
     @property
     def settings(self) -> dict[str, Setting]:
@@ -112,6 +110,7 @@ def deep_check(
     def register(function: F) -> F:
         if name in _CHECKS or not _NAME.fullmatch(name):
             raise ValueError(f"a deep check needs a name of its own, one word in lower case, not {name!r}")
+        built_in = function.__module__.startswith(_OURS)
         _CHECKS[name] = DeepCheck(
             name=name,
             function=function,
@@ -126,6 +125,8 @@ def deep_check(
             aliases=aliases,
             shows_faults=shows_faults,
             judged_by=judged_by,
+            built_in=built_in,
+            is_plugin=not built_in,
         )
         return function
 

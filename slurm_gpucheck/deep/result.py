@@ -42,7 +42,8 @@ def skipped(why: str) -> Finding:
 
 
 def not_run(*reports: Report) -> list[str]:
-    """The checks that were skipped altogether, which a pass should name."""
+    """The checks that were skipped, and gave no verdict on any node. A pass should name them."""
     findings = [finding for report in reports for finding in report.findings]
-    ran = {finding.check for finding in findings if finding.status is not Status.SKIP}
-    return list(dict.fromkeys(f.check for f in findings if f.check not in ran and f.check != INJECTED))
+    ran = {finding.check for finding in findings if finding.status not in (Status.SKIP, Status.UNKNOWN)}
+    skips = (finding.check for finding in findings if finding.status is Status.SKIP)
+    return list(dict.fromkeys(check for check in skips if check not in ran and check != INJECTED))

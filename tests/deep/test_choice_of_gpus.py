@@ -59,7 +59,7 @@ def test_fast_with_hidden_gpus_is_unknown_but_for_a_job_that_sees_its_own(make_n
     assert own["status"] == "pass" and "1 GPU(s) are not this job's" in own["findings"][-1]["message"]
 
 
-def test_the_api_runs_what_the_command_does(node):
+def test_a_script_can_use_the_api_and_is_not_what_slurm_starts_on_nodes(node):
     imports = "from slurm_gpucheck import api"
     assert node.evaluate(imports, "api.deep(checks='fast', gpus=[1]).status.value") == "pass"
     assert (BIN / "gpucheck").samefile(

@@ -206,6 +206,20 @@ def test_nccl_tests_that_cannot_span_nodes_give_way_to_pytorch(output):
     assert verdicts(outcome) == ["unknown", "pass", "pass", "pass"] and not outcome.pairs
 
 
+@pytest.mark.parametrize(
+    "answer",
+    [
+        Answer(Ended(1, "n1: Test CUDA failure common.cu:9 'uncorrectable ECC error encountered'", "")),
+        Answer(Ended(None, "", "")),
+        Answer(problem="no answer", lost=True),
+    ],
+    ids=["a GPU's error", "a hang", "a lost node"],
+)
+def test_a_node_that_stops_nccl_tests_before_their_first_line_is_not_taken_for_a_missing_tool(answer):
+    nodes = Nodes(answers={"n1": answer}, gpus=GPUS, has_gpus=True, missing_tools={"torch": "install it"})
+    assert verdicts(run(nodes, "nccl", NODES[:3], partners=NODES[1:3])) == ["unknown"]
+
+
 def test_ranks_that_ran_alone_are_no_pass():
     alone = Answer(NodeRanks([RankCollectives({"all_reduce": Collective(1, 0, 900.0)}, 1)]))
     nodes = Nodes(answers=dict.fromkeys(NODES, alone))

@@ -20,7 +20,6 @@ from slurm_gpucheck.model.results import Action, Status
 from slurm_gpucheck.remote.steps import MAX_STEPS
 from slurm_gpucheck.tools import nccl_tests
 
-_TIMED_OUT = "\nTest timeout"  # as nccl-tests reports a time-out of its own
 _CPU_MIB = 8
 _SLOW_NETWORK_MIB = 128  # enough to fill plain Ethernet, over which a larger message would time out
 
@@ -34,6 +33,7 @@ class Run(NamedTuple):
     tool_trouble: bool = False
     out: Mapping[str, str] = {}  # the nodes on which the tool did not work
     sockets: bool = False
+    not_started: str = ""  # why nccl-tests did not start its ranks, through no fault of the nodes
 
 
 class Unusable(Exception):
@@ -95,30 +95,29 @@ class NcclTests(Tool):
         """Raises Unusable if it starts on no set, as when it is built without MPI, or Slurm lacks pmix."""
         across_nodes = len(node_sets[0]) > 1
         with ThreadPoolExecutor(MAX_STEPS) as pool:
-            outputs = list(pool.map(self._across if across_nodes else self._inside, node_sets))
-        problems = [self._why_not_started(*each) for each in zip(node_sets, outputs, strict=True)]
-        if all(problems) and not self.has_started_across_nodes:
-            raise Unusable(problems[0])
+            runs = list(pool.map(self._across if across_nodes else self._inside, node_sets))
+        if all(run.not_started for run in runs) and not self.has_started_across_nodes:
+            raise Unusable(runs[0].not_started)
         if across_nodes:
             self.has_started_across_nodes = True
-        return [self._read(*each) for each in zip(node_sets, outputs, problems, strict=True)]
+        return runs
 
     def _command(self, node_count: int, gpus_per_process: int) -> list[str]:
         folder, size = self.cluster.settings.nccl_tests, f"{self.message_mib(node_count)}M"
         program = os.path.join(folder, f"{self.survey.floors.nccl_collective}_perf")
         return [program, "-b", size, "-e", size, "-n", "5", "-w", "1", "-c", "1", "-g", str(gpus_per_process)]
 
-    def _inside(self, nodes: Sequence[str]) -> str:
+    def _inside(self, nodes: Sequence[str]) -> Run:
         node, limit = nodes[0], self.cluster.settings.timeout_seconds
         survey = self.cluster.surveys[node]
         gpus = [gpu.uuid for gpu in survey.gpus]
         task = RunNcclTests(self._command(1, len(gpus)), gpus, survey.nccl_env, limit)
         answer = self.cluster.run([{node: task}], limit + 15)[node]
         if answer.value is None:
-            return answer.problem
-        return answer.value.text + _TIMED_OUT if answer.value.code is None else answer.value.text
+            return Run(out={node: answer.problem})
+        return self._read(nodes, answer.value.text, has_hung=answer.value.code is None)
 
-    def _across(self, nodes: Sequence[str]) -> str:
+    def _across(self, nodes: Sequence[str]) -> Run:
         surveys = {node: self.cluster.surveys[node] for node in nodes}
         task = BecomeNcclTests(
             self._command(len(nodes), 1),
@@ -128,26 +127,26 @@ class NcclTests(Tool):
         limit, began = self.cluster.settings.timeout_seconds, time.monotonic()
         output = self.cluster.context.launcher.program(nodes, len(self.survey.gpus), task, limit)
         has_hung = time.monotonic() - began > limit and not nccl_tests.read(output).is_complete
-        return output + _TIMED_OUT if has_hung else output
+        return self._read(nodes, output, has_hung)
 
-    def _why_not_started(self, nodes: Sequence[str], output: str) -> str:
+    def _read(self, nodes: Sequence[str], output: str, has_hung: bool) -> Run:
         self.cluster.keep_raw(f"nccl-tests-{nodes[0]}-{nodes[-1]}-of-{len(nodes)}.txt", output)
-        hosts, expected = nccl_tests.read(output).hosts, len(self.survey.gpus) * len(nodes)
-        if (len(hosts), len(set(hosts.values()))) == (expected, len(nodes)):
-            return ""
-        if hosts:
-            ran = f"{len(hosts)} rank(s) on {len(set(hosts.values()))} host(s)"
-            return f"nccl-tests ran {ran}, not {expected} on {len(nodes)}: is it built with MPI=1?"
-        return nccl_tests.judge(output)[0][0].message
-
-    def _read(self, nodes: Sequence[str], output: str, not_started: str) -> Run:
         findings, measured = nccl_tests.judge(output)
-        verdict = findings[0]
+        verdict, across_nodes = findings[0], len(nodes) > 1
         if verdict.status is Status.FAIL:
             return Run(failure=verdict.message, wrong_values=verdict.action is not Action.RECHECK)
-        if not measured and len(nodes) > 1:  # which of the nodes it is, other pairs will tell
-            return Run(failure=verdict.message, tool_trouble=True)
-        if not measured or not_started or verdict.status is Status.UNKNOWN:
-            return Run(out=dict.fromkeys(nodes, not_started or verdict.message))
-        sockets = len(nodes) > 1 and bool(nccl_tests.SOCKETS.search(output))
+        hosts, expected = nccl_tests.read(output).hosts, len(self.survey.gpus) * len(nodes)
+        if has_hung:  # across nodes and before the list of ranks, it may be MPI that hangs
+            why = "nccl-tests did not finish in time"
+            return Run(failure=why, not_started=why if across_nodes and not hosts else "")
+        if hosts and (len(hosts), len(set(hosts.values()))) != (expected, len(nodes)):
+            ran = f"{len(hosts)} rank(s) on {len(set(hosts.values()))} host(s)"
+            why = f"nccl-tests ran {ran}, not {expected} on {len(nodes)}: is it built with MPI=1?"
+            return Run(out=dict.fromkeys(nodes, why), not_started=why)
+        if verdict.status is Status.UNKNOWN or not hosts:
+            why = "" if hosts else verdict.message
+            if across_nodes:  # other pairs will tell which of the nodes it is
+                return Run(failure=verdict.message, tool_trouble=True, not_started=why)
+            return Run(out={nodes[0]: verdict.message}, not_started=why)
+        sockets = across_nodes and bool(nccl_tests.SOCKETS.search(output))
         return Run({self.survey.floors.nccl_collective: measured[0].value}, sockets=sockets)
