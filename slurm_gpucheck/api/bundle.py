@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from slurm_gpucheck.api.context import connect, load_config
 from slurm_gpucheck.checks.registry import all_checks
 from slurm_gpucheck.config import Config
-from slurm_gpucheck.config.general import DEEP_CHECKS
+from slurm_gpucheck.deep.registry import all_deep_checks
 from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.model.results import SCHEMA
 from slurm_gpucheck.remote.steps import Steps
@@ -72,7 +72,8 @@ def bundle(
         not_known.append(f"Slurm hides the GPUs, so their counters are missing. Run this on {node} itself.")
 
     built_in = {name for name, check in all_checks().items() if check.built_in}
-    hardware_checks = {*built_in, *DEEP_CHECKS} - _CHECKS_ABOUT_USERS
+    built_in |= {name for name, check in all_deep_checks(config).items() if check.built_in}
+    hardware_checks = built_in - _CHECKS_ABOUT_USERS
     files = contents(Dossier(node, cards, readings, events, measurements), hardware_checks)
     name = f"gpucheck-{node}-{time.strftime('%Y%m%d-%H%M%S')}"
     path = Path(output or f"{name}.tar.gz")

@@ -5,11 +5,6 @@ from slurm_gpucheck.config.scope import Scoped, verify_patterns
 from slurm_gpucheck.model.errors import ConfigError
 from slurm_gpucheck.model.results import Action
 
-DEEP_CHECKS = (
-    "fast", "memory", "compute", "bandwidth", "dcgm", "nccl", "net", "rdma", "rails", "straggler", "train",
-    "storage", "ingest",
-)  # fmt: skip
-
 
 class TopLevel(Section):
     mode: str = setting(
