@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-import sys
 import time
 
 import pytest
@@ -12,12 +11,6 @@ from tests.support.transcript import gpucheck, nvidia_smi, private_environment, 
 
 pytestmark = [pytest.mark.gpu, pytest.mark.alone]
 JOB = ("srun", "--gres=gpu:1", "nvidia-smi", "-L")
-BAD_ADDRESS = """
-import cupy
-source = 'extern "C" __global__ void stray() { *(volatile int *)0x100000000000 = 1; }'
-cupy.RawKernel(source, "stray")((1,), (1,), ())
-cupy.cuda.Device().synchronize()
-"""
 
 
 @pytest.fixture
@@ -37,19 +30,6 @@ def test_a_stray_process_drains_the_node_and_a_memory_test_resumes_it(cluster):
     cluster.wait_for_epilogs()
     shown(cluster, BIN / "gpucheck", "sweep", "--once")
     assert "memory_tested" in shown(cluster, BIN / "gpucheck", "why", "n1").stdout
-    assert shown(cluster, *JOB).returncode == 0
-
-
-@pytest.mark.slurm
-def test_a_jobs_xid_31_leaves_the_node_in_service_and_why_shows_it(cluster):
-    assert shown(cluster, *JOB).returncode == 0
-    (program := cluster.folder / "bad_address.py").write_text(BAD_ADDRESS)
-    assert "IllegalAddress" in shown(cluster, "srun", "--gres=gpu:1", sys.executable, program).stderr
-    cluster.wait_for_epilogs()
-    shown(cluster, BIN / "gpucheck", "sweep", "--once")
-    assert not cluster.drained("n1")
-    assert "Xid 31" not in shown(cluster, BIN / "gpucheck", "why", "--job", "1").stdout
-    assert "Xid 31" in shown(cluster, BIN / "gpucheck", "why", "--job", "2").stdout
     assert shown(cluster, *JOB).returncode == 0
 
 

@@ -6,12 +6,14 @@ from collections.abc import Callable
 from functools import cache
 from typing import TypeVar
 
+from slurm_gpucheck.sweeper.context import log
 from slurm_gpucheck.sweeper.view import View
 from slurm_gpucheck.sweeper.workers import Job
 
 Plan = Callable[[View], Job | None]
 P = TypeVar("P", bound=Plan)
 _PLANS: dict[str, Plan] = {}
+_LOG_A_BUG_SECONDS = 600.0
 
 
 def duty(name: str) -> Callable[[P], P]:
@@ -36,7 +38,15 @@ def due_among(view: View, name: str, subjects: list[str], every: float) -> list[
 
 def start_those_due(view: View) -> None:
     for name, plan in _all_plans().items():
-        job = None if view.workers.is_running(name) else plan(view)
+        if view.workers.is_running(name):
+            continue
+        try:
+            job = plan(view)
+        except Exception:  # a bug in one duty must not stop tests and resumes
+            view.workers.errors += 1
+            if due_among(view, "broken duty", [name], _LOG_A_BUG_SECONDS):
+                log.exception("the duty %s broke", name)
+            continue
         if job:
             view.workers.start(name, job)
 
