@@ -11,7 +11,7 @@ OLDEST_PYTHON ?= python3.10
 LOWEST_TESTS ?= -m "not slow"
 
 .PHONY: demo test test-slow mutations lint docs benchmarks packages test-slurm-24.11
-.PHONY: test-loop test-slurm-newest test-slurmdbd test-vm test-lowest
+.PHONY: test-loop test-slurm-newest test-slurmdbd test-vm test-lowest deb rpm test-packages
 
 demo: .venv/.installed
 	@$(BIN)/gpucheck demo
@@ -51,6 +51,14 @@ test-loop: .venv/.installed packages
 	$(BIN)/pip install -q hypothesis pytest pytest-timeout
 	slurmd -V
 	$(BIN)/pytest -q -m slurm $(LOOP_TESTS)
+
+deb rpm:
+	packaging/build.sh $@
+
+test-packages:
+	$(MAKE) packages PACKAGES="debootstrap python3-venv rpm"
+	$(MAKE) deb rpm
+	tests/packaging/run.sh
 
 test-vm: .venv/.installed-dev
 	$(MAKE) packages PACKAGES="$(VM_PACKAGES)"

@@ -24,6 +24,8 @@ class InstallResult(NamedTuple):
     slurm_answered: bool  # if so, those lines include the site's present values
     plugstack_conf: str  # the line to put there
     next_commands: tuple[str, ...]
+    config_path: str
+    mode: str | None  # of the config that is now there; None if it does not load
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -31,6 +33,7 @@ class InstallResult(NamedTuple):
             "files": [file._asdict() for file in self.files],
             "slurm_conf": list(self.slurm_conf),
             "plugstack_conf": self.plugstack_conf,
+            "mode": self.mode,
         }
 
 
@@ -45,7 +48,7 @@ def install(
     It overwrites no config and changes nothing of Slurm's.
     """
     layout = Layout(Path(os.path.abspath(prefix)), Path(os.path.abspath(state_dir)) if state_dir else None)
-    slurm = connect(config or _present_config(layout), time.monotonic() + _SECONDS_FOR_SLURM)
+    slurm = connect(config or _present_config(layout) or Config(), time.monotonic() + _SECONDS_FOR_SLURM)
     try:
         site = slurm.site_config()
     except SlurmError:
@@ -54,15 +57,24 @@ def install(
     files = installer.run()
     lines = merged_lines(installer.filled("etc", "slurm.conf.example"), site or SiteConfig())
     plugstack_line = installer.filled("etc", "plugstack.conf.example").splitlines()[-1]
-    return InstallResult(tuple(files), tuple(lines), site is not None, plugstack_line, _next_commands(layout))
+    present = _present_config(layout)
+    return InstallResult(
+        files=tuple(files),
+        slurm_conf=tuple(lines),
+        slurm_answered=site is not None,
+        plugstack_conf=plugstack_line,
+        next_commands=_next_commands(layout),
+        config_path=str(layout.config),
+        mode=present.mode if present else None,
+    )
 
 
-def _present_config(layout: Layout) -> Config:
+def _present_config(layout: Layout) -> Config | None:
     """A broken config must not stand in the way of repairing the rest."""
     try:
         return config_file.load(str(layout.config))
     except ConfigError:
-        return Config()
+        return None
 
 
 def _next_commands(layout: Layout) -> tuple[str, ...]:

@@ -37,6 +37,12 @@ def install(prefix: Path, state_dir: Path | None, as_json: bool) -> None:
         "For --gpucheck=deep in sbatch, srun and salloc, put this in plugstack.conf:", [result.plugstack_conf]
     )
     _print_block("Then check the installation, and start the sweeper on one machine:", result.next_commands)
+    if result.mode == "observe":
+        print_line("")
+        print_paragraph(
+            f"{result.config_path} is in observe mode, so no node will be drained. `gpucheck status` shows "
+            'what would be. When you agree with it, set mode = "enforce".'
+        )
 
 
 def _print_block(heading: str, lines: Sequence[str]) -> None:

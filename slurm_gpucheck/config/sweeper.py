@@ -61,6 +61,11 @@ class SweeperSettings(Section):
     )
     history_days: float = setting(365.0, "Older history is dropped.", least=1)
 
+    @property
+    def has_own_suite(self) -> bool:
+        """Configs that an earlier `install` wrote spell the default out, which is no choice of the site's."""
+        return {name.strip().lower() for name in self.checks} != set(self.declared()["checks"].default)
+
     def verify(self, where: str) -> None:
         for key in ("checks", "reset_command"):
             if not getattr(self, key):

@@ -2,12 +2,11 @@
 
 import importlib.util
 import shutil
+import sys
 from collections.abc import Collection
 
 from slurm_gpucheck.model.results import Finding, Status
 
-_IN_SOURCE = "in slurm-gpucheck's source folder run: pip install"
-INSTALL_TORCH = f"{_IN_SOURCE} '.[torch]'"
 _NEWEST_CUDA_EXTRA = 13
 
 
@@ -16,16 +15,16 @@ def is_installed(tool: str) -> bool:
     return bool(shutil.which(tool) or (tool.isidentifier() and importlib.util.find_spec(tool)))
 
 
-def install_cupy(cuda: int | None) -> str:
-    """`cuda` is the newest CUDA that the driver runs, such as 12080."""
+def pip_line(cuda: int | None = None) -> str:
+    """What gives a GPU node CuPy and PyTorch. `cuda` is the newest that its driver runs, such as 12080."""
     major = min(_NEWEST_CUDA_EXTRA, cuda // 1000) if cuda else _NEWEST_CUDA_EXTRA
-    return f"{_IN_SOURCE} '.[cuda{major}]'"
+    return f'{sys.prefix}/bin/pip install "slurm-gpucheck[cuda{major},torch]"'
 
 
 def describe_missing(tool: str, cuda: int | None = None) -> str:
     known = {
-        "cupy": f"CuPy is not installed; {install_cupy(cuda)}",
-        "torch": f"PyTorch is not installed; {INSTALL_TORCH}",
+        "cupy": f"CuPy is not installed; run: {pip_line(cuda)}",
+        "torch": f"PyTorch is not installed; run: {pip_line(cuda)}",
         "ib_write_bw": "ib_write_bw was not found: install perftest",
     }
     return known.get(tool, f"{tool} was not found: install it")

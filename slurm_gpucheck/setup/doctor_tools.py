@@ -2,9 +2,7 @@
 
 import mmap
 import os
-import shlex
 import shutil
-import sys
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -12,8 +10,8 @@ from contextlib import suppress
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.general import SlurmSettings
 from slurm_gpucheck.config.scan import ScanSettings
-from slurm_gpucheck.config.schema import entries
 from slurm_gpucheck.config.sweeper import SweeperSettings
+from slurm_gpucheck.deep import needs
 from slurm_gpucheck.deep.needs import is_installed
 from slurm_gpucheck.deep.registry import all_deep_checks
 from slurm_gpucheck.model.errors import SlurmError
@@ -21,7 +19,6 @@ from slurm_gpucheck.model.snapshot import Snapshot
 from slurm_gpucheck.setup.diagnosis import Diagnosis, fault, good, skipped, warning
 from slurm_gpucheck.slurm.backends import connect
 
-_NEWEST_CUDA = 13000
 _DEBIAN_PACKAGES = {
     "dcgmi": "datacenter-gpu-manager",
     "fio": "fio",
@@ -65,18 +62,15 @@ def _missing(tool: str, checks: Sequence[str], config: Config, node: Snapshot, h
     in_suite = ", ".join(check for check in checks if check in suite)
     if not applies or not in_suite:
         return skipped(tool, f"not installed; only for {', '.join(checks)}", fix)
-    table = SweeperSettings.table
-    if "checks" in dict(entries(config.tables.get(table, {}), table)):
+    if config.section(SweeperSettings).has_own_suite:
         return fault(tool, f"not installed, but [sweeper] checks names {in_suite}: no node can return", fix)
     message = f"not installed: tests skip {in_suite}, and a node whose fault needs that cannot return"
     return warning(tool, message, fix)
 
 
 def _how_to_install(tool: str, node: Snapshot) -> str:
-    cuda = min(node.driver.cuda or _NEWEST_CUDA, _NEWEST_CUDA) // 1000
-    python_packages = {"cupy": f"cupy-cuda{cuda}x[ctk]", "torch": "torch"}
-    if tool in python_packages:
-        return shlex.join([sys.executable, "-m", "pip", "install", python_packages[tool]])
+    if tool in ("cupy", "torch"):
+        return needs.pip_line(node.driver.cuda)
     if tool in _DEBIAN_PACKAGES:
         return f"apt-get install {_DEBIAN_PACKAGES[tool]}  # or dnf"
     return f"install {tool}"

@@ -80,7 +80,9 @@ def test_trouble_on_one_gpu_costs_only_its_result(deep, node, trouble):
 
 def test_cuda_that_works_on_no_gpu_is_unknown_with_the_fix(deep):
     report = deep("--checks=memory", trouble="all malloc 35")
-    assert report["status"] == "unknown" and "pip install '.[cuda13]'" in report["findings"][0]["message"]
+    assert (
+        report["status"] == "unknown" and "slurm-gpucheck[cuda13,torch]" in report["findings"][0]["message"]
+    )
 
 
 def test_in_exclusive_process_mode_a_gpu_that_another_holds_is_not_blamed(deep, node):

@@ -103,7 +103,7 @@ def test_a_sites_check_that_goes_wrong_is_unknown_and_costs_only_its_own_verdict
 def test_a_missing_tool_is_a_skip_unless_its_check_is_asked_for_by_name(node):
     report = deep(node, "--level=full")
     assert report["status"] == "pass" and report["not_run"] == ["memory", "compute", "bandwidth", "dcgm"]
-    assert "pip install '.[cuda13]'" in report["findings"][1]["message"]
+    assert "slurm-gpucheck[cuda13,torch]" in report["findings"][1]["message"]
     assert statuses(deep(node, "--checks=fast,dcgm")) == {"fast": "pass", "dcgm": "unknown"}
     by_alias = statuses(deep(node, "--checks=gpu"))
     assert (by_alias["memory"], by_alias["dcgm"]) == ("unknown", "skip")

@@ -28,6 +28,12 @@ def test_every_file_lies_below_the_prefix_and_names_no_default_path(install, tmp
     assert f'\nReadWritePaths="{tmp_path}/prefix/var/lib/slurm-gpucheck"\n' in unit
 
 
+def test_a_new_install_observes_and_an_upgrade_keeps_its_mode(install, etc):
+    assert install()["mode"] == "observe"
+    (etc / "config.toml").write_text("")
+    assert install()["mode"] == "enforce"
+
+
 def test_a_second_run_keeps_the_config_and_renews_the_hooks(install, etc):
     install()
     (etc / "config.toml").write_text("mode = broken")

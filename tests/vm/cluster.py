@@ -20,6 +20,7 @@ class GuestCluster:
             guest.run("systemctl enable --now slurmd")
             installed = json.loads(guest.run("/opt/gpucheck/bin/gpucheck install --json").stdout)
             guest.append("/etc/slurm/slurm.conf", "\n".join(installed["slurm_conf"]))
+            guest.run(f"sed -i 's/^mode = .*/mode = \"enforce\"/' {CONFIG}")
             # The tests plant their first fault sooner after the boot than a real cluster would.
             guest.run(f"sed -i 's/^#*boot_grace_seconds = .*/boot_grace_seconds = 60/' {CONFIG}")
         self.wait_until(lambda: self.in_service("n1") and self.in_service("n2"), "both nodes to register")

@@ -6,7 +6,7 @@ import sys
 import time
 
 from slurm_gpucheck.deep.cluster.rank import REPLY_MARK, Rank, RankWork, Reply
-from slurm_gpucheck.deep.needs import INSTALL_TORCH
+from slurm_gpucheck.deep.needs import pip_line
 from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.model.text import one_line
 from slurm_gpucheck.remote import codec
@@ -17,7 +17,7 @@ def _run(rank: Rank, work: RankWork[object]) -> Reply[object]:
         _take_device(rank)
         return Reply(work.run(rank))
     except ImportError as error:
-        return Reply(problem=f"{error}; {INSTALL_TORCH}")
+        return Reply(problem=f"{error}; run: {pip_line()}")
     except GpucheckError as error:
         return Reply(problem=str(error))
     except (RuntimeError, TimeoutError) as error:  # PyTorch's and NCCL's

@@ -56,7 +56,7 @@ class GpuResults(Generic[R]):
         not_started = [(gpu, stop) for gpu, stop in self.stopped if stop.test == START]
         if len(not_started) == count and not any(stop.is_held_by_another(gpu) for gpu, stop in not_started):
             first = not_started[0][1]
-            yield unknown(None, f"CUDA cannot be used ({first.text[:120]}); {needs.install_cupy(cuda)}")
+            yield unknown(None, f"CUDA cannot be used ({first.text[:120]}); run: {needs.pip_line(cuda)}")
             return
         for gpu, stop in self.stopped:
             if stop.is_held_by_another(gpu):
