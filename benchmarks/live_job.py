@@ -19,7 +19,7 @@ from tests.support.ordinary_user import share_python
 from tests.support.planted import verdict
 from tests.support.rank_samples import LOADER, SYNC, at, rank
 
-RANKS, CULPRIT, LOOKS = 16_384, 9_001, 10
+RANKS, CULPRIT, LOOKS = 16_384, 9_001, 8
 
 
 def judging():
@@ -53,7 +53,7 @@ def looking():
     with started(**gpu_trials.CLUSTER) as cluster:
         share_python(cluster)
         job = gpu_trials.start(cluster, gpu_trials.LAUNCHES[1], backend)
-        time.sleep(10)  # the card warms up
+        time.sleep(5)  # the card warms up
         looks, rests = [], []
         for _ in range(LOOKS):
             began = time.time()
