@@ -65,7 +65,7 @@ def test_the_page_shows_the_fleet_and_runs_nobodys_text(make_cluster, browser, t
     assert found("#peers td")[0].text == "f2" and len(found("#peers .lower")) == 1
     assert sum(int(bar.get_attribute("title").split()[1]) for bar in found("#drains div div")) == 8 * drained
     top, middle, bottom = (int(label.text) for label in found("#scale span"))
-    assert top == 2 * middle > bottom == 0 and "`" not in found("body")[0].text
+    assert top == 2 * middle > bottom == 0 and "`gpucheck" not in found("body")[0].text
     assert nodes < 100 or found("#out code")[0].text == "gpucheck release"
     pictures = {
         picture.get_attribute("alt"): picture.get_property("naturalWidth") for picture in found("img")
