@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from slurm_gpucheck.api.context import load_config
 from slurm_gpucheck.checks.runner import Runner
-from slurm_gpucheck.config import SECTIONS, Config, load, section_class
+from slurm_gpucheck.config import SECTIONS, Config, section_class
 from slurm_gpucheck.model.errors import ConfigError, GpucheckError
 from slurm_gpucheck.model.reason import Reason, Withheld
 from slurm_gpucheck.setup.layout import shipped
@@ -19,7 +20,7 @@ EXAMPLES = re.sub(r"(?m)^#(?=\S)", "", SHIPPED)
 def loaded(tmp_path):
     def run(text, **how):
         (path := tmp_path / "site.toml").write_text(text, **how)
-        config = load(str(path))
+        config = load_config(path)
         runner = Runner(config)
         sections = {table: vars(config.section(section_class(table))) for table in SECTIONS}
         return config.mode, config.default_profile, list(config.profiles), runner.modes, sections
@@ -27,8 +28,8 @@ def loaded(tmp_path):
     return run
 
 
-def test_the_shipped_file_holds_the_defaults_and_its_examples_are_valid(loaded):
-    assert loaded(SHIPPED) == loaded("") != loaded(EXAMPLES)
+def test_the_shipped_file_observes_and_else_holds_the_defaults_and_its_examples_are_valid(loaded):
+    assert loaded(SHIPPED) == loaded('mode = "observe"') != loaded(EXAMPLES)
 
 
 def test_a_file_as_people_save_it_reads_like_a_clean_one(loaded):

@@ -64,9 +64,10 @@ class SweeperSettings(Section):
     @property
     def has_own_suite(self) -> bool:
         """Configs that an earlier `install` wrote spell the default out, which is no choice of the site's."""
-        return {name.strip().lower() for name in self.checks} != set(self.declared()["checks"].default)
+        return set(self.checks) != set(self.declared()["checks"].default)
 
     def verify(self, where: str) -> None:
+        self.checks = tuple(name.strip().lower() for name in self.checks)
         for key in ("checks", "reset_command"):
             if not getattr(self, key):
                 raise ConfigError(f"{where}.{key} is empty")

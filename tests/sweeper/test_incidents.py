@@ -197,6 +197,8 @@ def test_our_reason_is_restored_after_slurms_own_and_never_after_a_persons(site)
 @pytest.mark.slow
 def test_an_unkillable_job_does_not_end_the_incident(site):
     cluster = site(nodes=1, MC_EXTRA_CONF="UnkillableStepTimeout=6\nKillWait=1")
+    if "22.05" not in cluster.run("sinfo", "--version"):
+        pytest.skip("a traced process is unkillable only to Slurm 22.05")
     (pid := cluster.folder / "pid").touch()
     pid.chmod(0o666)
     job = cluster.submit(script=f"echo $$ > {pid}; exec sleep 600")
