@@ -20,4 +20,7 @@ class ScanSettings(Section):
     nccl_mib: int = setting(1024, "The largest message on GPUs, MiB. On CPUs it is 8.", least=1, most=65536)
     straggler_ms: float = setting(8.0, "A delay that counts, where the profile names none.", least=0.01)
     train_steps: int = setting(30, "Training steps.", least=20, most=100_000)
+    pause_seconds: float = setting(
+        0.0, "The rest between two iterations or node counts, for a file system to settle.", most=3600
+    )
     wait_seconds: float = setting(300.0, "How long `scan` waits for its allocation.", least=1)

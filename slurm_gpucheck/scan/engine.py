@@ -1,5 +1,6 @@
 """Running a request on some nodes: each node count, each iteration, each check."""
 
+import time
 from collections.abc import Mapping, Sequence
 
 from slurm_gpucheck.baseline.model import Sample
@@ -28,6 +29,8 @@ def run(context: RunContext, request: Request, nodes: Sequence[str]) -> Outcome:
     counts, passes = request.counts or (len(nodes),), {}
     for count in counts:
         for iteration in range(1, request.iterations + 1):
+            if passes:
+                time.sleep(request.settings(ScanSettings).pause_seconds)
             folder = ""
             if len(counts) > 1 or request.iterations > 1:
                 context.progress(f"{count} node(s), iteration {iteration} of {request.iterations}")
@@ -44,6 +47,7 @@ def longest_seconds(config: Config, request: Request) -> float:
     own = tuple(check.name for check in checks if not check.needs_partners)
     seconds = sum(check.time_limit(config, request) for check in checks if check.needs_partners)
     seconds += NodeChecks(own, request.level, request.duration).time_limit(config) + _SURVEY_SECONDS
+    seconds += request.settings(ScanSettings).pause_seconds
     return seconds * request.iterations * max(1, len(request.counts))
 
 

@@ -249,3 +249,12 @@ def test_googles_nccl_floor_holds_only_with_its_plugin(sockets, status):
 def test_the_profiles_libraries_come_before_the_callers(monkeypatch):
     monkeypatch.setenv("LD_LIBRARY_PATH", "/callers")
     assert nccl_settings.environment({"LD_LIBRARY_PATH": "/plugin"})["LD_LIBRARY_PATH"] == "/plugin:/callers"
+
+
+def test_a_pause_falls_between_iterations_and_counts_towards_the_time_limit(monkeypatch):
+    monkeypatch.setattr(engine.time, "sleep", (pauses := []).append)
+    request = Request((), iterations=3, tables={"scan": {"pause_seconds": 7}})
+    engine.run(RunContext(Config(), None), request, ["n1"])
+    assert pauses == [7, 7]
+    without = engine.longest_seconds(Config(), request._replace(tables={}))
+    assert engine.longest_seconds(Config(), request) >= without + 14
