@@ -40,6 +40,7 @@ class JobStart:
         self.job_id = ""
         self.waits_for = ""  # Slurm's reason at the last look
         self.limits_met: list[Limit] = []
+        self._dead_ends: list[Limit] = []  # those that no smaller form can get round
         self._submit = submit or slurm.submit
         # With several partitions, one that forbids the job can keep it pending under a misleading reason.
         # They are worth that risk only to a job that must queue for its nodes.
@@ -49,15 +50,18 @@ class JobStart:
         """Submits the next form of the job that Slurm accepts."""
         while self._untried:
             self.request = self._untried.popleft()
+            if self._exceeds_the_cpu_limit():
+                self._plan_around(limits.CPUS_PER_NODE)
+                continue
             try:
                 self.job_id = self._submit(self.request)
                 return
             except JobRefused as refusal:
                 self._plan_around(limits.from_refusal(str(refusal)))
-        sizes = [limit for limit in self.limits_met if limit.resource is Resource.SIZE]
+        sizes = [limit for limit in self._dead_ends if limit.resource is Resource.SIZE]
         if sizes:
             raise JobBlocked(sizes[-1], fewer_nodes_may_help=len(self.request.nodes) > 1)
-        raise JobBlocked(self.limits_met[-1])
+        raise JobBlocked(self._dead_ends[-1])
 
     def is_running(self) -> bool:
         """Takes one look at the job."""
@@ -82,6 +86,16 @@ class JobStart:
                 raise JobStillPending(f"the job did not start in {seconds:g} s: {self.waits_for}")
             time.sleep(poll_seconds(waited))
 
+    def _exceeds_the_cpu_limit(self) -> bool:
+        """On drained nodes, Slurm 24.11 and later accept such a job, and never name the limit."""
+        request = self.request
+        if request.cpus_per_node is not None or len(request.partitions) > 1:
+            return False
+        for partition in self.slurm.partitions():
+            if partition.name in request.partitions and partition.max_cpus_per_node:
+                return partition.max_cpus_per_node < self.slurm.smallest_size(request.nodes).cpus
+        return False
+
     def _plan_around(self, limit: Limit) -> None:
         request = self.request
         if len(request.partitions) > 1:
@@ -95,11 +109,13 @@ class JobStart:
             smaller = request._replace(minutes=max(self.least_minutes, _less_time(request, partition)))
         elif limit.resource is Resource.MEMORY:
             smaller = request._replace(memory_mib=self._less_memory(partition))
-        elif limit.resource is Resource.SIZE:
+        elif limit is limits.CPUS_PER_NODE:
             smaller = request._replace(cpus_per_node=partition.max_cpus_per_node)
         else:
             smaller = request
-        if smaller != request:
+        if smaller == request:
+            self._dead_ends.append(limit)
+        else:
             self._untried.append(smaller)
 
     def _partition(self, name: str) -> Partition:

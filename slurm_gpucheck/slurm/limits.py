@@ -37,6 +37,9 @@ class Limit(NamedTuple):
     cure: str
 
 
+CPUS_PER_NODE = Limit("MaxCPUsPerNode", Resource.SIZE, OWN_PARTITION)
+
+
 class JobBlocked(SlurmError):
     """No form of the job gets past the site's limits."""
 
@@ -91,8 +94,6 @@ def within_partition(limit: Limit, request: JobRequest, partition: Partition) ->
         setting, resource = "MaxTime", Resource.TIME
     elif request.memory_mib is None and (partition.max_mib_per_node or partition.max_mib_per_cpu):
         setting, resource = "the memory limit", Resource.MEMORY
-    elif request.cpus_per_node is None and partition.max_cpus_per_node:
-        setting, resource = "MaxCPUsPerNode", Resource.SIZE
     else:
         setting, resource = "AllowAccounts, AllowQos or a like setting", Resource.NOTHING
     return Limit(f"PartitionConfig: {setting} of {partition.name}", resource, OWN_PARTITION)

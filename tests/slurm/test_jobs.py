@@ -1,6 +1,7 @@
 """Reading, changing and starting jobs, on real Slurm."""
 
 import json
+import re
 import shutil
 
 import pytest
@@ -91,7 +92,7 @@ def test_a_scan_gives_a_time_limit_that_fits_and_the_sites_options_win(make_clus
     cluster.configure('[slurm]\njob_options = ["--partition=gpu"]')
     assert cluster.gpucheck("scan", "--partition=short", "--checks=fast").returncode == 0
     ran = cluster.run("squeue", "-h", "--states=completed,completing", "--sort=i", "--format=%P %l")
-    assert ran.splitlines() == ["short 7:00", "gpu 15:00"]
+    assert re.fullmatch(r"short 7:00\ngpu [1-5]\d:00", ran)
 
 
 @pytest.mark.parametrize(

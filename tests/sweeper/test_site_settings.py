@@ -79,7 +79,7 @@ def test_a_lone_node_is_joined_by_idle_ones_where_a_job_needs_several(site):
 
 TOPOLOGIES = {
     "tree": "SwitchName=s1 Nodes=n1\nSwitchName=s2 Nodes=n[2-4]",
-    "block": "BlockName=b1 Nodes=n1\nBlockName=b2 Nodes=n[2-4]\nBlockSizes=4",
+    "block": "BlockName=b1 Nodes=n1\nBlockName=b2 Nodes=n[2-4]\nBlockSizes=1",
 }
 PARTITIONS_OWN_TOPOLOGY = """\
 - topology: flat
