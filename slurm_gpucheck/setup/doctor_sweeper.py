@@ -8,7 +8,7 @@ from contextlib import closing
 
 from slurm_gpucheck.config.sweeper import SweeperSettings
 from slurm_gpucheck.history.reader import HistoryReader
-from slurm_gpucheck.history.schema import HistoryError, default_path
+from slurm_gpucheck.history.schema import DamagedHistory, HistoryError, NewerHistory, default_path
 from slurm_gpucheck.setup.diagnosis import AS_ROOT, Diagnosis, fault, good, skipped, warning
 from slurm_gpucheck.slurm.interface import Slurm
 from slurm_gpucheck.slurm.model import Node, Partition, Reservation
@@ -101,16 +101,16 @@ def diagnose_history() -> Diagnosis:
         return skipped("history", "this machine has none: the sweeper's host keeps it")
     if not os.access(path, os.R_OK):
         return warning("history", f"this user cannot read {path}", AS_ROOT)
-    quoted = shlex.quote(path)
-    set_aside = (
-        f"systemctl stop gpucheck-sweeper; mv {quoted} {quoted}.damaged; systemctl start gpucheck-sweeper"
-    )
+    set_aside = "systemctl restart gpucheck-sweeper  # it sets the file aside, and starts a new one"
     try:
         with closing(HistoryReader(path)) as history:
             verdict = history.query("PRAGMA quick_check(1)")[0][0]
+    except DamagedHistory as error:
+        return fault("history", error.what, set_aside)
+    except NewerHistory as error:
+        return fault("history", str(error), "upgrade gpucheck on this host")
     except HistoryError as error:
-        is_newer = "this release reads up to" in str(error)
-        return fault("history", str(error), "upgrade gpucheck on this host" if is_newer else set_aside)
+        return fault("history", str(error), shlex.join(["findmnt", "-DT", path]))
     if verdict != "ok":
         return fault("history", f"{path} is damaged: {verdict}", set_aside)
     return good("history", f"{path} is sound")

@@ -164,7 +164,7 @@ def test_a_damaged_history_is_named(tmp_path, monkeypatch):
     for damaged in (sound[:8192] + b"\xff" * 4096 + sound[12288:], b"no database" * 100):
         file.write_bytes(damaged)
         status, fix = verdict(doctor_sweeper.diagnose_history())
-        assert status == "fail" and f"mv {file}" in fix
+        assert status == "fail" and "restart gpucheck-sweeper" in fix
 
 
 def tools(monkeypatch, folder, config):
