@@ -142,10 +142,15 @@ def _from_glob(glob: str) -> str:
         elif token[0] in "*?":
             parts.append("." if token == "?" else ".*")
         elif token[0] == "[" and len(token) > 1:
-            parts.append(_from_brackets(token, negators="!^"))
+            parts.append(_from_brackets(re.sub(r"(\w)-(\w)", _unless_backwards, token), negators="!^"))
         else:
             parts.append(re.escape(token[-1]))
     return "".join(parts)
+
+
+def _unless_backwards(characters: "re.Match[str]") -> str:
+    """In a glob, a range such as the 1-0 of [01-02] is empty. No text that we match has a NUL."""
+    return characters[0] if characters[1] <= characters[2] else "\0"
 
 
 def _from_brackets(brackets: str, negators: str) -> str:

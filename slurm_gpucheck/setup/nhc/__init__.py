@@ -1,0 +1,1 @@
+"""Turning an nhc.conf into our config. Nothing in the file is ever run."""
