@@ -15,13 +15,16 @@ class SimulatedNode(Machine):
         super().__init__(folder, library, kind)
         self.config, self.profile = folder / "config.toml", ""
         self.configure()
+        # With an empty slurm.conf, Slurm's commands fail at once. With none, they would search DNS.
+        (folder / "no-slurm.conf").touch()
 
     def configure(self, more=""):
         """`more` goes on in the [gate] table."""
         self.config.write_text(self.profile + QUICK + more)
 
     def environment(self):
-        return super().environment() | {"GPUCHECK_CONFIG": str(self.config), "SLURMD_NODENAME": "n1"}
+        own = {"GPUCHECK_CONFIG": str(self.config), "SLURM_CONF": str(self.folder / "no-slurm.conf")}
+        return super().environment() | own | {"SLURMD_NODENAME": "n1"}
 
     def gpucheck(self, *arguments, **env):
         command = [BIN / "gpucheck", *map(str, arguments)]
