@@ -6,6 +6,7 @@ from functools import partial
 from slurm_gpucheck.model.incident import Incident, Stage, Watch
 from slurm_gpucheck.model.results import Report
 from slurm_gpucheck.remote.fast_checks import FastChecks
+from slurm_gpucheck.remote.task import Upgrade
 from slurm_gpucheck.sweeper import evidence, node_tasks, planning, policy, reason_copies
 from slurm_gpucheck.sweeper.duties import due_among, duty
 from slurm_gpucheck.sweeper.situation import Situation
@@ -37,10 +38,19 @@ def _look(view: View, names: list[str], stop: threading.Event) -> None:
     for name, answer in steps.each(names, FastChecks(), node_tasks.SECONDS).items():
         if answer.value:
             view.amendments.put((name, partial(_after_look, answer.value)))
+        elif answer.upgrade:
+            view.amendments.put((name, partial(_after_other_version, answer.upgrade)))
 
 
 def _after_look(report: Report, incident: Incident, at: Situation) -> Incident:
-    return policy.after_look(incident, report, at)
+    return policy.after_look(incident, report, at)._replace(upgrade="")
+
+
+def _after_other_version(older: Upgrade, incident: Incident, at: Situation) -> Incident:
+    incident = incident._replace(upgrade="node" if older is Upgrade.NODE else "sweeper")
+    if incident.stage is Stage.REBOOTING:  # it answers, so it must not be held for failing to come back
+        return incident._replace(due=at.now + at.settings.reboot_seconds)
+    return incident
 
 
 @duty("evidence")
