@@ -41,6 +41,8 @@ install_wheel() {
 configure() {
     cp -r --no-preserve=ownership tests/vm/files/. "$tree"
     rm "$tree/etc/resolv.conf"
+    rm -rf "$tree/opt/simulated-cuda"
+    cp -r tests/support/simulated_cuda "$tree/opt/simulated-cuda"
     in_tree /opt/gpucheck/bin/python - <tests/vm/simulate_gpu.py
     in_tree systemctl --quiet enable guest-hardware
     in_tree systemctl --quiet disable slurmctld slurmd iperf3 # the tests start what each guest needs

@@ -4,6 +4,7 @@ import json
 import time
 
 CONFIG = "/etc/slurm-gpucheck/config.toml"
+SITE_PACKAGES = "/opt/gpucheck/lib/python3.11/site-packages"
 WAIT_SECONDS = 900
 POLL_SECONDS = 3  # each look starts a process on an emulated CPU
 
@@ -32,6 +33,11 @@ class GuestCluster:
         for guest in self.guests:
             guest.append(CONFIG, profile)
         self.n1.run("systemctl reload gpucheck-sweeper")
+
+    def install_simulated_cupy(self):
+        """In place of the manual's `cuda` extra."""
+        for guest in self.guests:
+            guest.append(f"{SITE_PACKAGES}/simulated_cuda.pth", "/opt/simulated-cuda")
 
     def allow_reboots(self):
         for guest in self.guests:

@@ -9,14 +9,17 @@ import site
 import subprocess
 from pathlib import Path
 
+from slurm_gpucheck.deep import gpu
 from slurm_gpucheck.demo.simulated.machine import Machine, build_nvml
 
 FOLDER = Path("/opt/simulated-gpu")
+CUDA = Path("/opt/simulated-cuda")  # a copy of tests/support/simulated_cuda
 ADDRESS = "0000:03:00.0"
 
 # Hooks get no environment from Slurm, so each Python of the venv sets the stand-in's own.
 # As with the real driver, a process that may not open the device file sees no GPU.
 STARTUP = f"""import os
+os.environ["SIMULATED_CUDA"] = "{CUDA}/device.so"
 try:
     os.close(os.open("/dev/nvidia0", os.O_RDWR))
     os.environ["SIMULATED_NVML"] = "{FOLDER}/nvml.txt"
@@ -29,6 +32,8 @@ def main():
     shutil.rmtree(FOLDER, ignore_errors=True)
     library = build_nvml(Path("/usr/local/lib"))
     subprocess.run(["ldconfig"], check=True)
+    compiler = ["c++", "-O2", "-w", "-shared", "-fPIC", f"-I{Path(gpu.__file__).parent}"]
+    subprocess.run([*compiler, "-o", CUDA / "device.so", CUDA / "device.cpp"], check=True)
 
     machine = Machine(FOLDER, library, "h100-vm")
     machine.change(nvml={"0.bus_id": f"0000{ADDRESS}"}, remove=["sys/bus/pci/devices/*/aer_dev_*"])

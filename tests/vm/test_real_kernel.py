@@ -71,6 +71,7 @@ def test_a_pcie_error_that_is_not_fatal_only_warns(cluster):
 
 
 def test_a_fatal_pcie_error_leads_to_a_reboot_and_a_resume(cluster):
+    cluster.install_simulated_cupy()  # after a GPU's fault, the GPU tests must run
     cluster.allow_reboots()
     began, first_boot = cluster.now(), cluster.n2.boot_id()
     cluster.n2.inject_pcie_error("gpu", "fatal")
@@ -78,7 +79,9 @@ def test_a_fatal_pcie_error_leads_to_a_reboot_and_a_resume(cluster):
     cluster.wait_until(lambda: cluster.job_state(job) == "COMPLETED", "the waiting job")
 
     assert cluster.n2.boot_id() != first_boot
-    events = cluster.history("n2", began)["events"]
+    history = cluster.history("n2", began)
+    assert "memory" in {measurement["check"] for measurement in history["measurements"]}
+    events = history["events"]
     story = [(event["kind"], event["check"]) for event in events if event["kind"] in ("drained", "remedy")]
     assert story == [("drained", "aer"), ("remedy", "aer")]
     assert [event["kind"] for event in events if event["kind"] in ("passed", "resumed")] == [
@@ -88,9 +91,22 @@ def test_a_fatal_pcie_error_leads_to_a_reboot_and_a_resume(cluster):
     assert_sweeper_never_restarted(cluster)
 
 
-def test_losing_a_drive_that_nothing_uses_drains_nothing(cluster):
+def test_a_systemd_unit_that_must_run_is_seen_to_stop(cluster):
+    config = "/root/unit.toml"  # of its own, so that no hook drains for it
+    cluster.n2.append(config, '[[host.unit]]\nname = "sleeper"')
+    cluster.n2.run("systemd-run --unit=sleeper sleep infinity")
+    assert not findings(cluster.gpucheck(f"--config {config} check", on=cluster.n2), "host-unit")
+    cluster.n2.run("systemctl stop sleeper")
+    seen = findings(cluster.gpucheck(f"--config {config} check", on=cluster.n2), "host-unit")
+    assert [finding["status"] for finding in seen] == ["fail"]
+
+
+def test_a_drive_that_leaves_the_bus_drains_its_node(cluster):
     """It comes last, as the drive does not come back."""
-    assert cluster.n2.run("ls /sys/class/nvme").stdout == "nvme0"
+    report = cluster.gpucheck("check", on=cluster.n2)
+    assert not findings(report, "nvme-drive") + findings(report, "nvme-smart")
     cluster.n2.remove("nvme")
     cluster.wait_until(lambda: not cluster.n2.run("ls /sys/class/nvme").stdout, "the drive to go")
-    cluster.run_job("n2")
+    cluster.submit("n2")
+    cluster.wait_until(lambda: cluster.reason("n2").startswith("gpucheck: "), "the drain")
+    assert cluster.reason("n2").startswith("gpucheck: inspect nvme0 drive has gone")
