@@ -5,6 +5,7 @@ from pathlib import Path
 
 from slurm_gpucheck.checks.registry import all_checks
 from slurm_gpucheck.config import SECTIONS, Config, section_class
+from slurm_gpucheck.config.by_node import NodeGroup
 from slurm_gpucheck.config.deep import DeepCommand
 from slurm_gpucheck.config.general import SiteCommand, TopLevel
 from slurm_gpucheck.config.host import KINDS, Rule
@@ -62,6 +63,7 @@ def config_tables():
         *map(section_class, SECTIONS),
         SignatureSettings,
         SiteCommand,
+        NodeGroup,
         DeepCommand,
         Profile,
         Ports,

@@ -20,12 +20,15 @@ _EXPORTS = {
     "deep": ["deep"],
     "demo": ["demo"],
     "doctor": ["doctor"],
+    "gpu_hold": ["hold_gpu", "release_gpu"],
     "history": ["history", "suspects"],
+    "hook_times": ["hook_times"],
     "install": ["install"],
     "job": ["job", "job_files", "job_page"],
     "learn": ["learn"],
     "overrule": ["burn_in", "hold", "pause", "release", "silence"],
     "parse": ["parse", "parse_text", "tool_names"],
+    "reboot": ["cancel_reboot", "reboot"],
     "report": ["report"],
     "scan": ["scan", "scan_plan"],
     "status": ["status"],
@@ -47,8 +50,11 @@ if TYPE_CHECKING:
     from slurm_gpucheck.api.deep import deep as deep
     from slurm_gpucheck.api.demo import demo as demo
     from slurm_gpucheck.api.doctor import doctor as doctor
+    from slurm_gpucheck.api.gpu_hold import hold_gpu as hold_gpu
+    from slurm_gpucheck.api.gpu_hold import release_gpu as release_gpu
     from slurm_gpucheck.api.history import history as history
     from slurm_gpucheck.api.history import suspects as suspects
+    from slurm_gpucheck.api.hook_times import hook_times as hook_times
     from slurm_gpucheck.api.install import install as install
     from slurm_gpucheck.api.job import job as job
     from slurm_gpucheck.api.job import job_files as job_files
@@ -62,6 +68,8 @@ if TYPE_CHECKING:
     from slurm_gpucheck.api.parse import parse as parse
     from slurm_gpucheck.api.parse import parse_text as parse_text
     from slurm_gpucheck.api.parse import tool_names as tool_names
+    from slurm_gpucheck.api.reboot import cancel_reboot as cancel_reboot
+    from slurm_gpucheck.api.reboot import reboot as reboot
     from slurm_gpucheck.api.report import report as report
     from slurm_gpucheck.api.scan import scan as scan
     from slurm_gpucheck.api.scan import scan_plan as scan_plan

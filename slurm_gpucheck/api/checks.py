@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from slurm_gpucheck.api.context import load_config
-from slurm_gpucheck.config import Config
+from slurm_gpucheck.config import Config, by_node
 from slurm_gpucheck.model.results import SCHEMA
 from slurm_gpucheck.review.reference import Entry, entries
+from slurm_gpucheck.system.locations import node_name
 
 
 class CheckList(NamedTuple):
@@ -16,10 +17,11 @@ class CheckList(NamedTuple):
         return {"schema": SCHEMA, "checks": [entry._asdict() for entry in self.checks]}
 
 
-def checks(*, config: Config | None = None) -> CheckList:
-    """Every check, with the mode and the thresholds that the config gives it."""
-    config = config or load_config()
-    listed = entries(config)
-    if config.mode == "observe":  # it overrules each check's own mode
-        listed = [entry._replace(mode="observe") if entry.mode == "enforce" else entry for entry in listed]
+def checks(*, node: str | None = None, config: Config | None = None) -> CheckList:
+    """Every check, with its mode and thresholds on a node, by default this host."""
+    config = (config or load_config()).for_node(node or node_name())
+    listed = []
+    for entry in entries(config):
+        is_only_observed = entry.mode == "enforce" and not by_node.enforces(config, entry.name)
+        listed.append(entry._replace(mode="observe") if is_only_observed else entry)
     return CheckList(listed)

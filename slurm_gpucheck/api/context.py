@@ -32,6 +32,8 @@ def load_config(path: str | os.PathLike[str] | None = None) -> Config:
 
         Runner(config)  # validates those four tables
     config.verify_scopes()
+    if "nodes" in config.tables:
+        _validate_node_groups(config)
     if "job_diagnosis" in config.tables:
         from slurm_gpucheck.jobs.ended.signatures import Signatures
 
@@ -49,6 +51,14 @@ def connect(config: Config) -> "CommandSlurm":
     from slurm_gpucheck.slurm import backends
 
     return backends.connect(config)
+
+
+def _validate_node_groups(config: Config) -> None:
+    from slurm_gpucheck.checks.runner import Runner
+    from slurm_gpucheck.config.by_node import NodeConfigs
+
+    for of_group in NodeConfigs(config).of_each_group():
+        Runner(of_group)
 
 
 def _validate_deep_checks(config: Config) -> None:

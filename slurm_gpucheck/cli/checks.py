@@ -9,10 +9,11 @@ from slurm_gpucheck.cli.output import json_option, print_json, print_table
 
 
 @click.command()
+@click.option("--node", help="As the config has them for this node. By default, for this host.")
 @json_option
-def checks(as_json: bool) -> None:
+def checks(node: str | None, as_json: bool) -> None:
     """List every check, with the mode and thresholds that this config gives it."""
-    found = api.checks()
+    found = api.checks(node=node)
     if as_json:
         print_json(found.to_json())
         return

@@ -1,16 +1,16 @@
-"""`gpucheck hold`, `release`, `burn-in`, `silence` and `pause`."""
+"""`gpucheck hold`, `release`, `reboot`, `burn-in`, `silence` and `pause`."""
 
 from typing import TYPE_CHECKING
 
 import click
 
 from slurm_gpucheck import api
-from slurm_gpucheck.cli.output import finish, json_option, notices, print_json, print_line
+from slurm_gpucheck.cli.output import finish, json_option, notices, print_json, print_paragraph
 from slurm_gpucheck.cli.times import Moment
 from slurm_gpucheck.system import hostlist
 
 if TYPE_CHECKING:
-    from slurm_gpucheck.api.overrule import Overruling
+    from slurm_gpucheck.api.orders import Overruling
 
 _NODES = click.argument("nodes", nargs=-1, required=True)
 _WHY = click.option("--why", "--reason", "-m", default="", help="Why, for the record.")
@@ -23,22 +23,69 @@ _LIFT = click.option("--lift", "--off", is_flag=True, help="End it now.")
 
 @click.command()
 @_NODES
+@click.option("--gpu", help="Hold only this GPU of one node: its number, PCI address, serial or UUID.")
+@_UNTIL
 @_WHY
 @_FORCE
 @json_option
-def hold(nodes: tuple[str, ...], why: str, force: bool, as_json: bool) -> None:
-    """Keep NODES out of service, untested, until `gpucheck release`."""
-    _show(api.hold(nodes, why=why, force=force), as_json, about_nodes=True)
+def hold(
+    nodes: tuple[str, ...], gpu: str | None, until: float | None, why: str, force: bool, as_json: bool
+) -> None:
+    """Keep NODES out of service, untested, until `gpucheck release`.
+
+    With --gpu, the node's other GPUs stay at work, and the hold ends by itself: at --until, or in a week.
+    """
+    if gpu is not None:
+        result = api.hold_gpu(",".join(nodes), gpu, until=until, why=why, force=force)
+    elif until is not None:
+        raise click.UsageError("--until needs --gpu: a whole node is held until `gpucheck release`")
+    else:
+        result = api.hold(nodes, why=why, force=force)
+    _show(result, as_json, about_nodes=True)
 
 
 @click.command()
 @_NODES
+@click.option("--gpu", help="Only end the hold of this GPU of one node.")
 @_WHY
 @_FORCE
 @json_option
-def release(nodes: tuple[str, ...], why: str, force: bool, as_json: bool) -> None:
-    """Forget the faults of NODES, and have the sweeper test them now. They return if they pass."""
-    _show(api.release(nodes, why=why, force=force), as_json, about_nodes=True)
+def release(nodes: tuple[str, ...], gpu: str | None, why: str, force: bool, as_json: bool) -> None:
+    """Forget the faults of NODES, and have the sweeper test them now. They return if they pass.
+
+    It also ends their GPU holds, and signs off a burn-in.
+    """
+    if gpu is None:
+        result = api.release(nodes, why=why, force=force)
+    else:
+        result = api.release_gpu(",".join(nodes), gpu, why=why)
+    _show(result, as_json, about_nodes=True)
+
+
+@click.command()
+@click.argument("nodes", nargs=-1)
+@click.option("--at-once", type=click.IntRange(1), default=1, show_default=True, help="Nodes at a time.")
+@click.option(
+    "--stop-after",
+    type=click.IntRange(1),
+    default=2,
+    show_default=True,
+    help="Stop if so many fail.",
+)
+@click.option("--cancel", is_flag=True, help="Begin no more nodes.")
+@_WHY
+@json_option
+def reboot(
+    nodes: tuple[str, ...], at_once: int, stop_after: int, cancel: bool, why: str, as_json: bool
+) -> None:
+    """Reboot NODES a few at a time. Each finishes its jobs first, and returns only after it has passed."""
+    if cancel == bool(nodes):
+        raise click.UsageError("give either NODES or --cancel")
+    if cancel:
+        result = api.cancel_reboot(why=why)
+    else:
+        result = api.reboot(nodes, at_once=at_once, stop_after=stop_after, why=why)
+    _show(result, as_json, about_nodes=not cancel)
 
 
 @click.command("burn-in")
@@ -49,26 +96,36 @@ def release(nodes: tuple[str, ...], why: str, force: bool, as_json: bool) -> Non
 @click.option(
     "--duration", type=click.IntRange(1, 86400), help="Seconds of GPU load in each. By default, full's."
 )
+@click.option("--sign-off", is_flag=True, help="Keep a node that has passed out, until `gpucheck release`.")
 @_WHY
 @_FORCE
 @json_option
 def burn_in(
-    nodes: tuple[str, ...], passes: int, duration: int | None, why: str, force: bool, as_json: bool
+    nodes: tuple[str, ...],
+    passes: int,
+    duration: int | None,
+    sign_off: bool,
+    why: str,
+    force: bool,
+    as_json: bool,
 ) -> None:
     """Drain NODES until the sweeper has soaked them. One that fails is held. One under way goes on."""
-    result = api.burn_in(nodes, passes=passes, duration=duration, why=why, force=force)
+    result = api.burn_in(nodes, passes=passes, duration=duration, sign_off=sign_off, why=why, force=force)
     _show(result, as_json, about_nodes=True)
 
 
 @click.command()
-@click.argument("check")
+@click.argument("checks", nargs=-1, required=True)
+@click.option("--nodes", "-w", multiple=True, help="Only on these nodes. By default, on all.")
 @_UNTIL
 @_LIFT
 @_WHY
 @json_option
-def silence(check: str, until: float | None, lift: bool, why: str, as_json: bool) -> None:
-    """Have nothing drained, reset or rebooted for CHECK until a time."""
-    _show(api.silence(check, until=until, lift=lift, why=why), as_json, about_nodes=False)
+def silence(
+    checks: tuple[str, ...], nodes: tuple[str, ...], until: float | None, lift: bool, why: str, as_json: bool
+) -> None:
+    """Have nothing drained, reset or rebooted for CHECKS until a time. They may be globs: 'port-*'."""
+    _show(api.silence(checks, nodes=nodes, until=until, lift=lift, why=why), as_json, about_nodes=False)
 
 
 @click.command()
@@ -85,8 +142,8 @@ def _show(result: "Overruling", as_json: bool, about_nodes: bool) -> None:
     notices(result.notices)
     if as_json:
         print_json(result.to_json())
-    elif result.nodes:
-        print_line(f"{hostlist.fold(result.nodes)}:", result.message)
     elif not about_nodes:
-        print_line(result.message)
+        print_paragraph(result.message)
+    elif result.nodes:
+        print_paragraph(f"{hostlist.fold(result.nodes)}: {result.message}")
     finish(result.status)

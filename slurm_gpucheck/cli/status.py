@@ -8,8 +8,10 @@ import click
 
 from slurm_gpucheck import api
 from slurm_gpucheck.cli.output import json_option, print_json, print_paragraph, print_table
+from slurm_gpucheck.cli.status_orders import print_modes, print_orders, print_overrides
+from slurm_gpucheck.drain.gpu_holds import GUARD_PREFIX
 from slurm_gpucheck.model.results import Status
-from slurm_gpucheck.model.text import clock, span
+from slurm_gpucheck.model.text import span
 from slurm_gpucheck.system.hostlist import fold
 
 if TYPE_CHECKING:
@@ -29,6 +31,7 @@ def status(as_json: bool) -> None:
     _print_headline(fleet)
     _print_outages(fleet)
     _print_reserved(fleet)
+    print_orders(fleet.orders)
     _print_held_back(fleet)
     blind = [warning for warning in fleet.warnings if warning.status is Status.UNKNOWN]
     _print_warnings("In service, but a check could not run in the last day:", blind, fleet.time)
@@ -39,7 +42,7 @@ def status(as_json: bool) -> None:
 
 def _print_footer(fleet: "Fleet") -> None:
     click.echo()
-    print_paragraph("observe, so no fault drains a node" if fleet.mode == "observe" else fleet.mode, "Mode: ")
+    print_modes(fleet.orders.modes)
     print_paragraph(fleet.sweeper.describe(fleet.time), "Sweeper: ")
     for text in fleet.not_known:
         print_paragraph(text, "Not known: ")
@@ -54,9 +57,7 @@ def _print_headline(fleet: "Fleet") -> None:
     print_paragraph(f"{counts}, {totals.reserved:,} reserved" if totals.reserved else counts)
     for check in fleet.storms:
         print_paragraph(f"no more nodes are drained for {check}, and remedies have stopped", "STORM: ")
-    for override in fleet.overrides:
-        what = f"{override.check} is SILENCED" if override.check else "PAUSED"
-        print_paragraph(f"{what} until {clock(override.until)}")
+    print_overrides(fleet.overrides)
 
 
 def _print_outages(fleet: "Fleet") -> None:
@@ -117,6 +118,8 @@ def _print_reserved(fleet: "Fleet") -> None:
     groups: dict[tuple[str, str | None], list[str]] = defaultdict(list)
     for reserved in fleet.reserved:
         purpose = "a gpucheck test" if reserved.ours else "maintenance"
+        if (reserved.reservation or "").startswith(GUARD_PREFIX):
+            purpose = "a held GPU"
         groups[purpose, reserved.reservation].append(reserved.node)
     if groups:
         click.echo("\nReserved, so users' jobs cannot start there:")

@@ -85,6 +85,14 @@ class Config:
             except ConfigError as error:
                 raise ConfigError(f"{self.path}: {error}") from None
 
+    def for_node(self, name: str) -> "Config":
+        """With the `[nodes]` tables that name the node applied, and no `[nodes]` left."""
+        if "nodes" not in self.tables:
+            return self
+        from slurm_gpucheck.config.by_node import NodeConfigs
+
+        return NodeConfigs(self).of(name)
+
     def section(self, kind: type[S]) -> S:
         """That table's settings, or its defaults."""
         return cast(S, self._sections.get(kind.table) or kind())

@@ -6,7 +6,8 @@ from slurm_gpucheck.system.locations import state_dir
 
 # Most urgent first, which is their order in a message.
 NOTICE_KINDS = tuple(
-    "storm error held job-hung job-requeued drained suspected remedy resumed storm-over".split()
+    "storm error held job-hung job-requeued drained burn-in maintenance suspected remedy resumed "
+    "storm-over".split()
 )
 
 
@@ -42,7 +43,7 @@ class NotifySettings(Section):
     )
     command_input: str = setting("text", "The form of that input.", choices=("text", "json"))
     events: tuple[str, ...] = setting(
-        ("storm", "error", "held", "job-hung", "job-requeued", "drained"),
+        ("storm", "error", "held", "job-hung", "job-requeued", "drained", "burn-in", "maintenance"),
         "What is worth a message.",
         choices=NOTICE_KINDS,
     )

@@ -24,6 +24,7 @@ from slurm_gpucheck.node import fast_checks
 from slurm_gpucheck.remote import codec
 from slurm_gpucheck.remote.task import Task
 from slurm_gpucheck.system.child import Child, Send
+from slurm_gpucheck.system.locations import node_name
 
 _READING_SECONDS = 120.0  # for the node's state, before and after the checks
 
@@ -54,7 +55,7 @@ class NodeChecks(Task[NodeResult]):
         return _READING_SECONDS + load + sum(check.time_limit(config, self.request) for check in checks)
 
     def run(self, config: Config, progress: Progress = no_progress) -> NodeResult:
-        return _Run(self, config, progress).result()
+        return _Run(self, config.for_node(node_name()), progress).result()
 
 
 class _Run:

@@ -60,7 +60,7 @@ class Door:
         nodes = self.slurm.nodes() if may_be_a_storm else []
         reservations, now = self.slurm.reservations(), self.now()
         faults, why = self._not_held_back(
-            report.failures, Overrides.at(now, reservations), self.breaker.storms(nodes, reservations, now)
+            report, Overrides.at(now, reservations), self.breaker.storms(nodes, reservations, now)
         )
         if not faults:
             reason, node = Reason.of(report), self.slurm.node(report.node)
@@ -74,12 +74,13 @@ class Door:
         return self._drain_for(node, reason)
 
     def _not_held_back(
-        self, failures: Sequence[Finding], overrides: Overrides, storms: Collection[str]
+        self, report: Report, overrides: Overrides, storms: Collection[str]
     ) -> tuple[tuple[Finding, ...], str]:
         """The failures that still drain, and why the others do not."""
         if overrides.paused:
             return (), "paused"
-        heard = [failure for failure in failures if failure.check not in overrides.silenced]
+        silenced = overrides.silenced_on(report.node)
+        heard = [failure for failure in report.failures if failure.check not in silenced]
         if not heard:
             return (), "silenced"
         capped = [f for f in heard if f.check in storms and self.breaker.applies_to(f.check, f.action)]

@@ -20,6 +20,10 @@ class Kind(Word):
     SWAPPED = "swapped"  # another card is in the slot
     HELD = "held"
     RELEASED = "released"
+    GPU_HELD = "gpu-held"  # one card; the node's others work on
+    GPU_RELEASED = "gpu-released"
+    BURNT_IN = "burnt-in"  # a burn-in has had all its passes
+    MAINTENANCE = "maintenance"  # a rolling reboot begins or ends, or reboots one node
     PAUSED = "paused"
     UNPAUSED = "unpaused"
     SILENCED = "silenced"

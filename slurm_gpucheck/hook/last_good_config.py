@@ -9,6 +9,7 @@ from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.profiles import verify_host_lists
 from slurm_gpucheck.model.errors import ConfigError, GpucheckError
 from slurm_gpucheck.node import state
+from slurm_gpucheck.system.locations import node_name
 
 _FILE = "config.json"
 
@@ -21,17 +22,18 @@ def load() -> tuple[Config, str | None]:
         text = config_file.read(path)
         if kept and kept["text"] == text:  # which also spares a hook the TOML parser
             return Config(kept["tables"], path), None
-        tables = config_file.parse(text, path)
-        config = Config(tables, path)
+        config = Config(config_file.parse(text, path), path)
         Runner(config)
         config.verify_scopes()
         verify_host_lists(config.profiles, path)
+        config = config.for_node(node_name())  # kept in this form, so later hooks expand no host list
+        Runner(config)
     except ConfigError as error:
         if kept is None:
             raise
         return Config(kept["tables"], path), str(error)
     with suppress(OSError, TypeError):  # JSON has no dates
-        state.write_file(_FILE, {"path": path, "text": text, "tables": tables})
+        state.write_file(_FILE, {"path": path, "text": text, "tables": config.tables})
     return config, None
 
 

@@ -58,6 +58,14 @@ def _work(phase: str, started: float, send: Send) -> None:
     finally:
         for reader in readers.values():
             reader.abandon()
+        _record_time(phase)
+
+
+def _record_time(phase: str) -> None:
+    """Only in a child, as the disk can block."""
+    from slurm_gpucheck.node import hook_times
+
+    hook_times.record(phase, os.getppid())
 
 
 def _print(line: str) -> None:
@@ -72,4 +80,9 @@ def _complain(problem: str) -> None:
 
     line = log.line_for(f"unknown: the hook broke, so the node stays as it is: {problem}")
     _print(line)
-    list(Child(lambda send: log.to_syslog([(log.ERROR, line)])).messages(time.monotonic() + 0.5))
+
+    def leave_a_trace(send: Send) -> None:
+        log.to_syslog([(log.ERROR, line)])
+        _record_time(sys.argv[1])
+
+    list(Child(leave_a_trace).messages(time.monotonic() + 0.5))

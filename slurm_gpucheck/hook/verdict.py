@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from slurm_gpucheck.config import Config
+from slurm_gpucheck.config import Config, by_node
 from slurm_gpucheck.drain import extra
 from slurm_gpucheck.drain.door import Door, Outcome
 from slurm_gpucheck.hook import log
@@ -16,6 +16,7 @@ from slurm_gpucheck.model.results import Finding, Report, Status
 from slurm_gpucheck.model.snapshot import Job
 from slurm_gpucheck.node import state
 from slurm_gpucheck.slurm import backends
+from slurm_gpucheck.slurm.interface import Slurm
 from slurm_gpucheck.system import sysfs
 from slurm_gpucheck.system.files import write_atomically
 
@@ -42,8 +43,9 @@ class Verdict:
         if journal_grew:
             _keep(UNANNOUNCED, "yes")
         observed = tuple(finding for finding in report.findings if finding.observed)
-        if report.failures and self.config.mode == "enforce":
-            self._enforce(report)
+        enforced = tuple(f for f in report.failures if by_node.enforces(self.config, f.check))
+        if enforced:
+            self._enforce(report._replace(findings=enforced))
         elif report.failures or observed:
             self._observe(report.node, Reason.of(_failing(report, report.failures + observed)))
         elif all(finding.status is not Status.UNKNOWN for finding in report.findings):
@@ -84,10 +86,17 @@ class Verdict:
             if outcome is Outcome.DRAINED or "drain" in node.states:
                 self.requeue()
             if self.job:  # an epilog is too late: Slurm refuses to update a job that has ended
-                told = f"{PREFIX}{node.name}: {str(reason).removeprefix(PREFIX)}"
-                door.slurm.set_admin_comment(self.job.id, told)
+                self._tell_owner(door.slurm, self.job.id, node.name, reason)
         door.show_withheld(node, None)
         _keep(PUBLISHED, "")
+
+    def _tell_owner(self, slurm: Slurm, job_id: str, name: str, reason: Reason) -> None:
+        """srun prints the message. A batch job has no output yet, so its owner has only the comment."""
+        fault = str(reason).removeprefix(PREFIX)
+        told = f"{PREFIX}{name}: {fault}: a fault of the node, not of this job, which did not start there"
+        slurm.set_admin_comment(job_id, told)
+        with suppress(SlurmError):
+            slurm.notify_job(job_id, told)
 
     def _observe(self, name: str, reason: Reason) -> None:
         """Slurm is called only when the verdict changes."""

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from slurm_gpucheck.model.reason import Reason
+from slurm_gpucheck.model.reason import MAINTENANCE, Reason
 from slurm_gpucheck.model.results import Action, Word
 
 
@@ -63,10 +63,15 @@ class Incident(NamedTuple):
     evidence_saved: bool = False
     latches_cleared: bool = False  # a release could not reach the node, and a test has made up for that
     powered_down: bool = False  # when it was last seen
+    has_rebooted: bool = False  # the reboot of a rolling reboot has been issued
 
     @property
     def is_open(self) -> bool:
         return self.stage is not Stage.TAKEN
+
+    @property
+    def awaits_planned_reboot(self) -> bool:
+        return self.reason.word == MAINTENANCE and not self.has_rebooted
 
     def moved_to(self, stage: Stage) -> "Incident":
         if stage is not self.stage and stage not in MOVES[self.stage]:

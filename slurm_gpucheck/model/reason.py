@@ -22,6 +22,8 @@ TESTING = "testing"
 HELD = "held"
 RELEASED = "released"
 BURN_IN = "burn-in"
+MAINTENANCE = "maintenance"  # a rolling reboot
+PLANNED = (BURN_IN, MAINTENANCE)  # work that is no fault; each word also stands for its reason's check
 
 STILL_LATCHED = "(faults still latched)"  # opens the text of a release that could not reach its node
 _ADDED_BY_SLURM = " : "  # as in " : reboot issued"
@@ -36,10 +38,18 @@ class BurnIn(NamedTuple):
     passed: int
     wanted: int
     seconds: int  # of load in each pass
+    needs_sign_off: bool = False
+
+    @property
+    def is_done(self) -> bool:
+        return self.passed >= self.wanted
 
     @property
     def reason(self) -> "Reason":
-        return Reason(BURN_IN, f"{self.passed} of {self.wanted} passes of {self.seconds} s", BURN_IN)
+        text = f"{self.passed} of {self.wanted} passes of {self.seconds} s"
+        if self.needs_sign_off:
+            text += ", waits for sign-off" if self.is_done else ", then sign-off"
+        return Reason(BURN_IN, text, BURN_IN)
 
 
 class Reason(NamedTuple):
@@ -102,7 +112,7 @@ class Reason(NamedTuple):
     @property
     def owed(self) -> frozenset[str]:
         """The checks that must pass before the node returns. A release has paid the one that it names."""
-        if self.check is None or self.word in (RELEASED, BURN_IN):
+        if self.check is None or self.word == RELEASED or self.word in PLANNED:
             return frozenset(self.also_owes)
         return frozenset((self.check, *self.also_owes))
 
@@ -113,7 +123,12 @@ class Reason(NamedTuple):
 
     @property
     def needs_a_person(self) -> bool:
-        return self.word == HELD or self.action in (Action.INSPECT, Action.RMA)
+        return self.word == HELD or self.action in (Action.INSPECT, Action.RMA) or self.awaits_sign_off
+
+    @property
+    def awaits_sign_off(self) -> bool:
+        burn_in = self.burn_in if self.word == BURN_IN else None
+        return burn_in is not None and burn_in.needs_sign_off and burn_in.is_done
 
     @property
     def is_still_latched(self) -> bool:
@@ -121,9 +136,9 @@ class Reason(NamedTuple):
 
     @property
     def burn_in(self) -> BurnIn | None:
-        found = re.match(r"(\d{1,9}) of (\d{1,9}) passes of (\d{1,9}) s", self.text)
+        found = re.match(r"(\d{1,9}) of (\d{1,9}) passes of (\d{1,9}) s(, .* sign-off)?", self.text)
         if found and self.word == BURN_IN:
-            return BurnIn(*map(int, found.groups()))
+            return BurnIn(int(found[1]), int(found[2]), int(found[3]), needs_sign_off=bool(found[4]))
         return None
 
     def owing(self, checks: Iterable[str]) -> "Reason":

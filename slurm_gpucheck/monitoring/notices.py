@@ -19,6 +19,8 @@ _HEADINGS = {
     "job-hung": "Hung",
     "job-requeued": "Requeued",
     "drained": "Drained",
+    "burn-in": "Burn-in passed",
+    "maintenance": "Rolling reboot",
     "suspected": "Suspected",
     "remedy": "Remedy started",
     "resumed": "Resumed",

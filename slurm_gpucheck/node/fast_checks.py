@@ -1,5 +1,6 @@
 """One run of the fast checks: read the node, add what it remembers, judge, and confirm."""
 
+import os
 import time
 from typing import NamedTuple
 
@@ -26,9 +27,12 @@ from slurm_gpucheck.node.log_tracking import track_kernel_log
 from slurm_gpucheck.node.profile_choice import Hardware, choose
 from slurm_gpucheck.node.state_format import NodeState
 from slurm_gpucheck.probes import processes
+from slurm_gpucheck.system.locations import node_name
 from slurm_gpucheck.vendors import registry
 
 CHECK_SECONDS = 18.0  # leaves a hook time to call Slurm within its 25 s
+GPU_HOLD = "gpu-hold"  # the check that fails when Slurm gives a held GPU to a job
+HELD_GPUS = "held-gpus.json"  # a file of the node's state, if a GPU was ever held
 _DEEP_SECONDS = 90.0  # enough for NVML and CUDA to start eight GPUs without persistence mode
 _INVENTORY_SECONDS = 60.0
 
@@ -44,13 +48,13 @@ def run_checks(
     config: Config,
     phase: str,
     *,
-    forgive: bool = False,
     readers: vendors.Readers | None = None,
     deadline: float | None = None,
 ) -> Outcome:
     """`readers` are children that were started early; `deadline` is on the monotonic clock."""
     began = time.monotonic() if deadline is None else deadline - CHECK_SECONDS
     deadline = deadline or began + (_DEEP_SECONDS if phase == "deep" else CHECK_SECONDS)
+    config = config.for_node(node_name())
     runner, settings = Runner(config), config.section(GateSettings)
     readers = readers or vendors.start_readers()
     bus, earlier = registry.read_bus(), state.Stored().state
@@ -79,12 +83,11 @@ def run_checks(
             memory.runtime_in_doubt = bool(node.runtime and node.runtime.fault)
         overlapped = began < memory.saved_at <= time.monotonic()
         node = _with_memory(memory, node, profile, settings, overlapped, steps)
-        if forgive:
-            node = node._replace(kernel=node.kernel._replace(events=()), rises={})
         findings = runner.judge(node, profile)
         has_settled = node.uptime >= settings.boot_grace_seconds
         if (has_settled or memory.last_healthy is None) and last_healthy.is_healthy(node, findings):
             memory.last_healthy = last_healthy.of(node)
+        findings = _with_gpu_holds(findings, node, profile)
         if phase != "deep":
             confirmation.count_streaks(findings, runner.sustained(), memory, overlapped)
         findings = job_tracking.attributed(findings, memory, node)
@@ -107,6 +110,7 @@ def run_checks(
     findings = confirmation.confirmed(findings, to_confirm, look_again, settings, deadline)
     if finish_slow_programs:
         node, findings = finish_slow_programs(node, profile, findings)
+        findings = _with_gpu_holds(findings, node, profile)
 
     serials = {card.address: card.serial for card in node.cards}
     findings = [f._replace(serial=f.serial or serials.get(f.device or "")) for f in findings]
@@ -114,7 +118,7 @@ def run_checks(
         findings.append(Finding("node-state", Status.WARN, stored.notice))
     if stored.problem:
         findings.append(Finding("node-state", Status.UNKNOWN, stored.problem))
-    report = report_of(node, findings)._replace(judged=tuple(runner.modes))
+    report = report_of(node, findings)._replace(judged=(*runner.modes, GPU_HOLD))
     return Outcome(report, node, profile, journal.add(node.boot_id, phase, findings))
 
 
@@ -134,7 +138,7 @@ def current_profile(config: Config) -> Profile:
 
 def replay(config: Config, node: Snapshot) -> Outcome:
     """Judges a saved snapshot. What takes several readings to confirm counts as confirmed."""
-    node = registry.interpret(node)
+    node, config = registry.interpret(node), config.for_node(node.node)
     layers = [port.link_layer or "" for port in node.network.ports]
     nics = node.network.adapters or {layer: layers.count(layer) for layer in layers}
     profile = choose(config, node.node, Hardware(node.pci, node.host.product, lambda: nics))
@@ -150,6 +154,14 @@ def report_of(node: Snapshot, findings: list[Finding]) -> Report:
     known = {card.address: card for card in node.cards}
     gpus = [known.pop(g.address, GpuIdentity(g.address, g.serial, g.uuid, g.name)) for g in node.gpus]
     return Report(node.node, tuple(findings), gpus=(*gpus, *known.values()), boot_id=node.boot_id)
+
+
+def _with_gpu_holds(findings: list[Finding], node: Snapshot, profile: Profile) -> list[Finding]:
+    if not os.path.exists(state.current_path_of(HELD_GPUS)):
+        return findings
+    from slurm_gpucheck.node import held_gpus  # few nodes need it
+
+    return [*held_gpus.excused(findings, node, profile), *held_gpus.given_to_job(node)]
 
 
 def _with_memory(

@@ -11,6 +11,7 @@ from slurm_gpucheck.model.reason import Withheld
 from slurm_gpucheck.model.results import SCHEMA, Status
 from slurm_gpucheck.review import gaps
 from slurm_gpucheck.review.optional_history import OptionalHistory
+from slurm_gpucheck.review.orders import Orders, read_orders
 from slurm_gpucheck.review.outage import Outage, is_out, outage_of
 from slurm_gpucheck.review.recent_warnings import NodeWarning, recent_warnings
 from slurm_gpucheck.review.sweeper_state import SweeperState, read_sweeper_state
@@ -49,6 +50,7 @@ class Fleet(NamedTuple):
     sweeper: SweeperState
     overrides_hidden: bool  # if so, an empty `overrides` proves nothing
     not_known: Sequence[str]  # what could not be read, each with its cure
+    orders: Orders = Orders()
 
     @property
     def totals(self) -> Totals:
@@ -66,7 +68,7 @@ class Fleet(NamedTuple):
     def status(self) -> Status:
         if any(outage.ours for outage in self.out):
             return Status.FAIL
-        if self.out or self.held_back:
+        if self.out or self.held_back or self.orders.held_gpus:
             return Status.WARN
         if self.overrides_hidden or any(warning.status is Status.UNKNOWN for warning in self.warnings):
             return Status.UNKNOWN
@@ -86,13 +88,18 @@ class Fleet(NamedTuple):
             ],
             "warnings": [warning.to_json() for warning in self.warnings],
             "overrides": [
-                {"check": override.check or None, "until": _finite(override.until)}
+                {
+                    "check": override.check or None,
+                    "until": _finite(override.until),
+                    "nodes": override.nodes or None,
+                }
                 for override in self.overrides
             ],
             "storms": list(self.storms),
             "sweeper": self.sweeper._asdict(),
             "overrides_hidden": self.overrides_hidden,
             "not_known": list(self.not_known),
+            **self.orders.to_json(),
         }
 
 
@@ -129,6 +136,7 @@ def read_fleet(config: Config, slurm: Slurm, history: OptionalHistory, now: floa
         sweeper=sweeper,
         overrides_hidden=hidden,
         not_known=not_known,
+        orders=read_orders(config, nodes, reservations, now),
     )
 
 

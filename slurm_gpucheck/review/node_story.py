@@ -109,8 +109,9 @@ def read_node_story(
     if is_out(node, incident, fenced=reserved is not None and reserved.ours):
         outage, reserved = outage_of(node, incident, sweeper), None
         faults = _faults(name, events, outage.reason, outage.owed, now)
-        overruled = {each.check for each in overrides.listed(reservations) if each.until > now}
-        if sweeper.acting and overruled.isdisjoint(("", outage.cause)) and _gets_a_remedy(outage, config):
+        in_force = overrides.Overrides.at(now, reservations)
+        is_overruled = in_force.paused or outage.cause in in_force.silenced_on(name)
+        if sweeper.acting and not is_overruled and _gets_a_remedy(outage, config.for_node(name)):
             faults = [
                 each._replace(advice=advice_for(each.finding, name, sweeper_repairs=True)) for each in faults
             ]

@@ -135,6 +135,8 @@ def _usual_step(node: Node, reason: Reason) -> str:
     """For a drain that the sweeper has not recorded."""
     if reason.word == TESTING:
         return "under test now"
+    if reason.awaits_sign_off:
+        return planning.FOR_SIGN_OFF
     if reason.needs_a_person:
         return planning.FOR_A_PERSON
     return planning.obstacle(node, {}) or "wait for a test"

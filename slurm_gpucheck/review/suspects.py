@@ -10,7 +10,8 @@ from slurm_gpucheck.system.hostlist import expand
 
 _DRAIN_WEIGHT = 3
 _CULPRIT_WEIGHT = 2
-_DRAINS = "kind = 'drained'"
+# Planned work and a person's hold have no action.
+_DRAINS = "kind = 'drained' AND action IS NOT NULL"
 # The plus makes SQLite use the index of checks, which is far narrower than that of kinds.
 _XIDS = "\"check\" IN ('xid', 'sxid') AND +kind = 'finding' AND actor = 'hook'"
 

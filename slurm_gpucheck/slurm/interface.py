@@ -95,11 +95,13 @@ class Slurm(Protocol):
     def reserve(self, name: str, nodes: Sequence[str], minutes: int | None = None) -> None:
         """Keeps the nodes for this user, for some minutes or else until the reservation is deleted."""
 
-    def reserve_far_ahead(self, name: str) -> None:
+    def reserve_far_ahead(self, name: str, nodes: Sequence[str] = ()) -> None:
         """Leaves a marker: a reservation of one minute, decades ahead. Fails if the name is taken.
 
-        It blocks no job, and it survives the removal of any node.
+        It blocks no job. Unless it names nodes, it survives the removal of any node.
         """
+
+    def set_reservation_nodes(self, name: str, nodes: Sequence[str]) -> None: ...
 
     def renew_far_ahead(self, name: str) -> None:
         """Moves a marker's `start` on by the time since it was last set. Fails if it is gone."""
@@ -147,6 +149,31 @@ class Slurm(Protocol):
 
     def set_admin_comment(self, job_id: str, comment: str) -> None:
         """Adds to what is there, since other tools use the field too."""
+
+    def set_accounted_admin_comment(self, job_id: str, comment: str) -> bool:
+        """The same for an ended job, where there is accounting. False until that knows of its end."""
+
+    def notify_job(self, job_id: str, message: str) -> None:
+        """Slurm itself prints it, on srun's terminal or in a batch job's output."""
+
+    # Single GPUs, by Slurm's indices
+
+    def own_jobs_named(self, name: str) -> list[Job]:
+        """This user's that are pending, running or completing."""
+
+    def gpus_of_job(self, job_id: str) -> frozenset[int]:
+        """For a job of ours on one node."""
+
+    def gpus_in_use(self, node: str) -> frozenset[int]: ...
+
+    def leave_reservation(self, job_id: str) -> None:
+        """The job runs on, and its reservation can be deleted."""
+
+    def set_time_limit(self, job_id: str, minutes: int) -> None:
+        """Counted from the job's start."""
+
+    def sharing_partitions(self, names: Sequence[str]) -> tuple[str, ...]:
+        """Those of the partitions in which jobs of different users can share a node."""
 
     # Steps
 

@@ -8,10 +8,12 @@ from dataclasses import dataclass
 
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.breaker import BreakerSettings
+from slurm_gpucheck.config.by_node import NodeConfigs
 from slurm_gpucheck.config.sweeper import SweeperSettings
 from slurm_gpucheck.drain.door import Door
 from slurm_gpucheck.drain.overrides import Overrides
 from slurm_gpucheck.history.model import Kind
+from slurm_gpucheck.model.reason import PLANNED
 from slurm_gpucheck.monitoring.monitor import Monitor
 from slurm_gpucheck.remote.steps import Steps
 from slurm_gpucheck.slurm.interface import Slurm
@@ -44,6 +46,7 @@ class Context:
     def reconfigure(self, config: Config, slurm: Slurm) -> None:
         settings, checks = config.section(SweeperSettings), Catalogue.of(config)
         remedies.switched_on(settings)
+        self.node_configs = NodeConfigs(config)
         self.config, self.slurm, self.settings, self.checks = config, slurm, settings, checks
         self.breaker = config.section(BreakerSettings)
         self.door = Door(config, slurm, self.now, self.check_lease)
@@ -59,7 +62,7 @@ class Context:
             now,
             self.settings,
             self.checks,
-            self.config.mode == "enforce",
+            self.node_configs.enforces,
             Overrides.at(now, reservations),
             self.storms,
             self.breaker.window_seconds,
@@ -79,5 +82,9 @@ class Context:
             log.info("%s %s: %s", event.node, event.kind, event.message)
             if event.kind is Kind.RESUMED:
                 self.monitor.resumed(event.node, event.check, event.seconds or 0)
+            elif event.kind is Kind.BURNT_IN:
+                self.monitor.notify("burn-in", [event.node], None, event.message)
+            elif event.kind is Kind.DRAINED and event.check in PLANNED:
+                continue
             elif event.kind in (Kind.DRAINED, Kind.HELD, Kind.REMEDY):
                 self.monitor.notify(event.kind.value, [event.node], event.check, event.message)

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 from slurm_gpucheck.drain.breaker import ADOPTED
 from slurm_gpucheck.model.incident import Incident
-from slurm_gpucheck.model.reason import BURN_IN, RELEASED
+from slurm_gpucheck.model.reason import PLANNED, RELEASED
 from slurm_gpucheck.model.results import Finding, Report, Status
 from slurm_gpucheck.node import boot_proof
 from slurm_gpucheck.sweeper.situation import Situation
 
 FAST = "fast"
 PASSES = (Status.PASS, Status.WARN)
-_PAID_BY_THE_SUITE = frozenset({ADOPTED, BURN_IN, boot_proof.CHECK})  # these name no check of their own
+_PAID_BY_THE_SUITE = frozenset({ADOPTED, *PLANNED, boot_proof.CHECK})  # these name no check of their own
 _BURN_IN_LOAD = frozenset({"memory", "compute", "bandwidth"})
 
 
@@ -47,7 +47,7 @@ def with_waivers(incident: Incident, report: Report, at: Situation, excused: str
     """
     waived, optional = {excused}, None
     if incident.reason.word == RELEASED:
-        waived |= at.overrides.silenced
+        waived |= at.overrides.silenced_on(incident.node)
         if incident.reason.check in at.checks.deep and incident.reason.check not in at.checks.suite:
             optional = incident.reason.check
     findings = []

@@ -92,7 +92,8 @@ class _Visit:
         return diagnose_running(self.job.id, config=config, slurm=slurm, ras=ras, stop=self.stop)
 
     def _obstacle(self, diagnosis: Diagnosis) -> str:
-        if not self.context.fresh_situation().may_intervene:
+        at = self.context.fresh_situation()
+        if not all(map(at.may_intervene, expand(self.job.nodes))):
             return "gpucheck is paused or only observes"
         return watch_rules.obstacle_to_requeue(self.job, diagnosis, self.settings)
 

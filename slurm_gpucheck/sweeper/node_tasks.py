@@ -47,3 +47,9 @@ class RecordProof(Task[None]):
 
     def run(self, config: Config) -> None:
         boot_proof.record(host.boot_id())
+
+
+@dataclass(frozen=True)
+class ReadBootId(Task[str]):
+    def run(self, config: Config) -> str:
+        return host.boot_id()

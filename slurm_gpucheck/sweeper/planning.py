@@ -14,6 +14,7 @@ from slurm_gpucheck.system.hostlist import expand
 
 JOB_NAME = "gpucheck"
 FOR_A_PERSON = "repair it, then run `gpucheck release`"
+FOR_SIGN_OFF = "it has passed: sign it off with `gpucheck release`"
 _WAITS_FOR_NODES = ("Resources", "Priority", "ReqNodeNotAvail", "Nodes required", "Reservation")
 
 
@@ -148,16 +149,18 @@ def overdue(
 
 def next_step(incident: Incident, blocked_by: str, at: Situation) -> str:
     """In words, for `status` and `why`."""
+    if incident.reason.awaits_sign_off:
+        return FOR_SIGN_OFF
     if incident.stage is Stage.HELD:
         return FOR_A_PERSON
+    if incident.upgrade:
+        return f"upgrade gpucheck on the {incident.upgrade}, then test"
     if incident.stage is Stage.REBOOTING:
         return "wait for its new boot, then test"
     if blocked_by:
         return blocked_by
     if at.overrides.paused:
         return "wait for the end of the pause"
-    if incident.upgrade:
-        return f"upgrade gpucheck on the {incident.upgrade}, then test"
     if remedy := policy.next_remedy(incident, at):
         return f"{remedy.name}, then test"
     step = "test when its fault has gone" if incident.watch is Watch.ON else "test"

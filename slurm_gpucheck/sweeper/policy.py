@@ -1,8 +1,8 @@
 """What happens to an incident after a test or a look. Pure."""
 
-from slurm_gpucheck.history.model import Kind
+from slurm_gpucheck.history.model import Event, Kind
 from slurm_gpucheck.model.incident import Fault, Incident, Stage, Watch
-from slurm_gpucheck.model.reason import HELD, Reason
+from slurm_gpucheck.model.reason import BURN_IN, HELD, BurnIn, Reason
 from slurm_gpucheck.model.results import Action, Report, Status
 from slurm_gpucheck.node import boot_proof
 from slurm_gpucheck.sweeper import debt, events, remedies
@@ -14,7 +14,9 @@ _FIRST_WAIT_AFTER_A_FAILED_START = 3.0
 
 def next_remedy(incident: Incident, at: Situation) -> Remedy | None:
     """Only for a fault that our own test has shown. One that did not help gives way to a costlier one."""
-    if not at.may_intervene or at.storms or incident.reason.check in at.overrides.silenced:
+    if incident.awaits_planned_reboot:  # a person has ordered it, whatever the mode and the settings
+        return remedies.all_remedies()["reboot"]
+    if at.storms or not at.may_intervene(incident.node, incident.reason.check):
         return None
     if not incident.fault_confirmed or incident.in_storm:
         return None
@@ -70,15 +72,29 @@ def _after_a_failure(incident: Incident, report: Report, at: Situation) -> Step:
 
 def _after_a_pass(incident: Incident, offences: int, at: Situation) -> Step:
     reason, settings = incident.reason, at.settings
-    if reason.burn_in and reason.burn_in.passed + 1 < reason.burn_in.wanted:
-        progress = reason.burn_in._replace(passed=reason.burn_in.passed + 1)
-        return _waiting(incident._replace(reason=progress.reason, due=0, tests_run=0))
+    if reason.burn_in:
+        return _after_a_burn_in_pass(incident, reason.burn_in._replace(passed=reason.burn_in.passed + 1), at)
+    if incident.awaits_planned_reboot:  # it was DOWN, and only a test brings a node up
+        return _waiting(incident._replace(due=0))
     is_an_offence = reason.action is not None and not incident.in_storm and reason.check != boot_proof.CHECK
     if is_an_offence and 0 < settings.repeat_limit <= offences + 1:
         why = f"passes, but was drained {offences + 1} times in {settings.repeat_days:g} days"
         return held(incident, at, why)
     resumed = events.closing(Kind.RESUMED, at.now, incident, f"passed after {incident.tests_run} test(s)")
     return Step(None, (resumed._replace(action=reason.word if is_an_offence else None),), must_write=True)
+
+
+def _after_a_burn_in_pass(incident: Incident, progress: BurnIn, at: Situation) -> Step:
+    if not progress.is_done:
+        return _waiting(incident._replace(reason=progress.reason, due=0, tests_run=0))
+    text = f"passed all {progress.wanted} pass(es) of {progress.seconds} s"
+    if progress.needs_sign_off:
+        text += ", and stays out until you sign it off with `gpucheck release`"
+        ended = Event(at.now, incident.node, Kind.BURNT_IN, text, BURN_IN)
+        return Step(incident.moved_to(Stage.HELD)._replace(reason=progress.reason), (ended,), must_write=True)
+    ended = Event(at.now, incident.node, Kind.BURNT_IN, f"{text}, and is back in service", BURN_IN)
+    resumed = events.closing(Kind.RESUMED, at.now, incident, "passed its burn-in")
+    return Step(None, (ended, resumed), must_write=True)
 
 
 def interrupted(incident: Incident, at: Situation, problem: str = "") -> Step:

@@ -1,6 +1,6 @@
 """What the policies know besides a node's incident, and what they answer."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from slurm_gpucheck.checks.registry import all_checks
@@ -54,14 +54,15 @@ class Situation(NamedTuple):
     now: float
     settings: SweeperSettings
     checks: Catalogue
-    enforce: bool = True
+    enforces: Callable[[str, str | None], bool]  # whether a node's mode lets a check's failure drain it
     overrides: Overrides = Overrides()
     storms: Collection[str] = ()
     storm_window: float = 900.0
 
-    @property
-    def may_intervene(self) -> bool:
-        return self.enforce and not self.overrides.paused
+    def may_intervene(self, node: str, check: str | None = None) -> bool:
+        """Whether we may act on a failure of that check there. With no check, the node's mode decides."""
+        is_overruled = self.overrides.paused or check in self.overrides.silenced_on(node)
+        return not is_overruled and self.enforces(node, check)
 
     def is_recent(self, incident: Incident) -> bool:
         """Whether the breaker counts it towards a storm."""

@@ -67,14 +67,14 @@ def keep_for_test(context: Context, nodes: Sequence[str]) -> None:
     if not nodes:
         return
     reservations, now = context.slurm.reservations(), context.now()
-    if not context.situation(reservations).may_intervene:
-        return
+    at = context.situation(reservations)
     reserved = suspects.reserved(reservations)
     tested: dict[str, float] = context.archive.read(lambda history: history.notes(_TOPIC), {})
     due = [
         node.name
         for node in context.slurm.nodes(nodes)
-        if not node.out_of_service
+        if at.may_intervene(node.name)
+        and not node.out_of_service
         and node.name not in reserved
         and abs(now - tested.get(node.name, -math.inf)) >= _SECONDS_BETWEEN_TESTS
     ]

@@ -200,8 +200,9 @@ class TestRun:
         troubled = [name for name in self.incidents if self._may_have_troubled_slurm(reports.get(name))]
         settle(context, self.incidents, steps, troubled)
         for report in reports.values():
-            if report.node not in self.incidents and report.failures and at.enforce:
-                context.door.drain(report, own_fence=self.fence.name)
+            enforced = tuple(f for f in report.failures if at.enforces(report.node, f.check))
+            if report.node not in self.incidents and enforced:
+                context.door.drain(report._replace(findings=enforced), own_fence=self.fence.name)
         self._show_excused(reports, steps)
 
     def _record(self, reports: Mapping[str, Report], now: float, seconds: float, history: History) -> None:

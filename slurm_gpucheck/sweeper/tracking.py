@@ -6,7 +6,7 @@ from slurm_gpucheck.drain import extra, ownership
 from slurm_gpucheck.drain.breaker import ADOPTED
 from slurm_gpucheck.history.model import Event, Kind
 from slurm_gpucheck.model.incident import Fault, Incident, Stage, Watch
-from slurm_gpucheck.model.reason import BURN_IN, RELEASED, TESTING, Reason
+from slurm_gpucheck.model.reason import PLANNED, RELEASED, TESTING, Reason
 from slurm_gpucheck.model.results import Action
 from slurm_gpucheck.slurm.model import Node
 from slurm_gpucheck.sweeper import events, policy
@@ -83,7 +83,7 @@ def before_its_test(reason: Reason, earlier: Reason | None) -> Reason:
         return reason
     if earlier and earlier.word != TESTING:
         return earlier.owing(reason.also_owes)
-    check = None if reason.check == BURN_IN else reason.check
+    check = None if reason.check in PLANNED else reason.check
     return Reason(Action.RECHECK.value, "its test did not finish", check, reason.also_owes)
 
 
@@ -115,6 +115,7 @@ def _with_new_reason(incident: Incident, reason: Reason, at: Situation) -> Incid
         watch=Watch.OFF,
         fault_confirmed=False,
         in_storm=False,
+        has_rebooted=False,
     )
 
 
@@ -147,7 +148,7 @@ def _in_storm(incident: Incident, at: Situation) -> Incident:
 
 
 def _is_adopted(node: Node, at: Situation) -> bool:
-    if not at.may_intervene or "drain" not in node.states or "down" in node.states:
+    if not at.may_intervene(node.name) or "drain" not in node.states or "down" in node.states:
         return False
     return any(fnmatchcase(node.reason, pattern) for pattern in at.settings.adopt)
 

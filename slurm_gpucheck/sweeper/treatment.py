@@ -10,7 +10,7 @@ from slurm_gpucheck.history.model import Event, Kind
 from slurm_gpucheck.model.incident import Incident, Stage
 from slurm_gpucheck.remote.steps import Steps
 from slurm_gpucheck.slurm.model import Node
-from slurm_gpucheck.sweeper import evidence, policy
+from slurm_gpucheck.sweeper import evidence, planned_reboot, policy
 from slurm_gpucheck.sweeper.context import Context
 from slurm_gpucheck.sweeper.remedies import Remedy, Treatment
 from slurm_gpucheck.sweeper.situation import Step
@@ -43,7 +43,10 @@ def treat(
 
 def reboot(context: Context, remedy: Remedy, incident: Incident, stop: threading.Event) -> None:
     steps = context.steps(context.config, None, stop)
-    if not treat(context, remedy, {incident.node: incident}, steps, partial(_is_idle_and_ours, incident)):
+    is_ours = partial(_is_idle_and_ours, incident)
+    if incident.awaits_planned_reboot:
+        planned_reboot.reboot(context, incident, steps, is_ours)
+    elif not treat(context, remedy, {incident.node: incident}, steps, is_ours):
         problem = f"the {remedy.name} was put off: its evidence could not be saved, or the node changed"
         context.keep(incident.node, policy.interrupted(incident, context.situation(), problem))
 

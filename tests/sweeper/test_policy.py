@@ -6,6 +6,7 @@ from itertools import product
 import pytest
 
 from slurm_gpucheck.config import Config
+from slurm_gpucheck.config.by_node import NodeConfigs
 from slurm_gpucheck.config.sweeper import SweeperSettings
 from slurm_gpucheck.drain.overrides import Override, Overrides
 from slurm_gpucheck.model.errors import GpucheckError
@@ -24,7 +25,7 @@ NOW = 2e9
 
 def situation(**settings):
     config = Config({"sweeper": settings})
-    return Situation(NOW, config.section(SweeperSettings), Catalogue.of(config))
+    return Situation(NOW, config.section(SweeperSettings), Catalogue.of(config), NodeConfigs(config).enforces)
 
 
 def incident(written, node="n1", **fields):

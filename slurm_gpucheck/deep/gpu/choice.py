@@ -13,7 +13,7 @@ from slurm_gpucheck.deep.result import skipped
 from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.model.results import Finding, Status
 from slurm_gpucheck.model.snapshot import Gpu, Snapshot
-from slurm_gpucheck.node import identity
+from slurm_gpucheck.node import held_gpus, identity
 from slurm_gpucheck.probes import gres_conf
 
 _PROCESS_NAME_LENGTH = 15  # the kernel cuts a name there
@@ -36,6 +36,9 @@ def free_gpus(config: Config, node: Snapshot, names: Sequence[str], whole_node: 
         chosen = identity.named_gpus(node, names)
     else:
         chosen = _given_to_us(config, node)
+    if not names:
+        held = {hold.address for hold in held_gpus.in_force(node)}
+        chosen = tuple(gpu for gpu in chosen if gpu.address not in held)
     free, refusals = [], []
     if hidden and whole_node:
         text = f"{hidden} GPU(s) are hidden from the test: does its job hold them all?"

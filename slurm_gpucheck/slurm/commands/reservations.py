@@ -19,9 +19,12 @@ class ReservationCommands(Commands):
             name, host_list(nodes), ("starttime=now", f"duration={minutes or 'infinite'}")
         )
 
-    def reserve_far_ahead(self, name: str) -> None:
+    def reserve_far_ahead(self, name: str, nodes: Sequence[str] = ()) -> None:
         # Slurm purges a reservation whose nodes have all left slurm.conf.
-        self._create_reservation(name, "ALL", _FAR_AHEAD)
+        self._create_reservation(name, host_list(nodes) or "ALL", _FAR_AHEAD)
+
+    def set_reservation_nodes(self, name: str, nodes: Sequence[str]) -> None:
+        self.runner.run("scontrol", "update", f"reservationname={name}", f"nodes={host_list(nodes)}")
 
     def renew_far_ahead(self, name: str) -> None:
         self.runner.run("scontrol", "update", f"reservationname={name}", *_FAR_AHEAD)
