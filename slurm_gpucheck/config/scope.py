@@ -43,7 +43,9 @@ class Scoped(Section):
 
 
 def verify_patterns(patterns: Iterable[str], where: str) -> None:
-    for pattern in filter(None, patterns):
+    for pattern in patterns:
+        if not pattern.endswith(("/", "}")) and "[" not in pattern and "(" not in pattern:
+            continue  # a plain glob is always valid, and a hook is spared the import
         from slurm_gpucheck.model.patterns import problem_with
 
         if problem := problem_with(pattern):

@@ -75,7 +75,7 @@ class Gatherer(NamedTuple):
         profile, inventory = self.profile, self.phase == INVENTORY
         finish_network = ports.start(profile, inventory)
         rules = () if inventory else profile.host_rules
-        finish_host = host_reading.start(rules, self.phase, self.memory, is_second_look)
+        finish_host = host_reading.start(rules, self.phase, self.memory, is_second_look, not profile.name)
         site_commands = {} if is_second_look else self._site_commands()
         finish_commands = commands.start(site_commands, self.phase, state.path_of(host_reading.LOCKS))
 

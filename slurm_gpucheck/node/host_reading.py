@@ -25,16 +25,20 @@ _CHECK_OF_READING = {"daemons": "host-daemon", "ports": "host-port", "waiting": 
 
 
 def start(
-    node_rules: tuple[Rule, ...], phase: str, memory: NodeState, is_second_look: bool
+    node_rules: tuple[Rule, ...], phase: str, memory: NodeState, is_second_look: bool, has_all_ports: bool
 ) -> Callable[[Snapshot, float], Snapshot]:
     """Call the result with a snapshot and a deadline. What is learnt on the way goes into `memory`.
 
     A second look only confirms faults that can flicker, so it leaves mounts and files alone.
+    With `has_all_ports`, the snapshot will hold every RDMA port, and they need not be read again.
     """
     if is_second_look:
         node_rules = tuple(rule for rule in node_rules if "path" not in vars(rule))
     paths = Paths(node_rules, memory.events if phase in THOROUGH_PHASES and not is_second_look else [])
     readings: dict[str, Callable[[], Any]] = {**paths.readings(), **_searches(node_rules, phase, memory)}
+    asks_for_ports = bool(of_kind(node_rules, rules.PortRule))
+    if asks_for_ports and not has_all_ports:
+        readings["ports"] = resources.port_rates
     finish_readings = blocking.start(readings, state.path_of(LOCKS))
     at_once = _read_at_once(node_rules, phase, memory)
 
@@ -43,8 +47,12 @@ def start(
         node = paths.added_to(node._replace(system=at_once), values, problems)
         unmet = [Unmet(*row) for name in values if name.startswith("host-") for row in values[name]]
         if "daemons" in values:
-            memory.daemon_pids = [pid for pid in values["daemons"] if pid]
-            unmet += _unmet_daemons(of_kind(node_rules, rules.DaemonRule), values["daemons"])
+            unmet += _unmet_daemons(of_kind(node_rules, rules.DaemonRule), values["daemons"], memory)
+        if asks_for_ports and has_all_ports and not node.network.problem:
+            values["ports"] = {
+                f"{port.device}:{port.number}": (port.rate or float("inf")) if port.is_active else 0.0
+                for port in node.network.ports
+            }
         system = node.system._replace(
             unmet=(*node.system.unmet, *unmet),
             port_rates=values.get("ports"),
@@ -81,18 +89,19 @@ def _cpus(phase: str, memory: NodeState) -> dict[str, int]:
     """A prolog trusts the last count while the same CPUs are online."""
     online = resources.online_cpus()
     if phase in THOROUGH_PHASES or not online or online not in memory.cpus:
-        memory.cpus = {online: resources.cpus()}
+        try:
+            memory.cpus = {online: resources.cpus()}
+        except OSError:  # a container may have no /proc/cpuinfo
+            return {}
     return memory.cpus[online]
 
 
 def _links(interface_rules: list[rules.InterfaceRule], memory: NodeState) -> dict[str, str]:
     if not interface_rules:
         return {}
-    from slurm_gpucheck.model.patterns import matches
-
     present, links = resources.interfaces(), {}
     for pattern in (rule.name for rule in interface_rules):
-        fitting = [name for name in present if matches(pattern, name)]
+        fitting = [pattern] if pattern in present else _names_like(pattern, present)
         if not fitting:
             links[pattern] = "missing"
         elif any(map(resources.is_link_up, fitting)):
@@ -103,14 +112,19 @@ def _links(interface_rules: list[rules.InterfaceRule], memory: NodeState) -> dic
     return links
 
 
+def _names_like(pattern: str, names: list[str]) -> list[str]:
+    from slurm_gpucheck.model.patterns import matches
+
+    return [name for name in names if matches(pattern, name)]
+
+
 def _searches(node_rules: tuple[Rule, ...], phase: str, memory: NodeState) -> dict[str, Callable[[], Any]]:
     readings: dict[str, Callable[[], Any]] = {}
-    if of_kind(node_rules, rules.DaemonRule):
+    daemon_rules = of_kind(node_rules, rules.DaemonRule)
+    if any(phase in THOROUGH_PHASES or not _is_still_running(rule, memory) for rule in daemon_rules):
         readings["daemons"] = partial(
-            _find_daemons, of_kind(node_rules, rules.DaemonRule), memory.daemon_pids
+            _find_daemons, daemon_rules, [pid for pid, _ in memory.daemons.values()]
         )
-    if of_kind(node_rules, rules.PortRule):
-        readings["ports"] = resources.port_rates
     if phase in THOROUGH_PHASES:
         readings["waiting"] = resources.waiting_processes
         if any(isinstance(rule, _SLOW_RULES) for rule in node_rules):
@@ -120,15 +134,27 @@ def _searches(node_rules: tuple[Rule, ...], phase: str, memory: NodeState) -> di
     return readings
 
 
+def _key_of(rule: rules.DaemonRule) -> str:
+    return f"{rule.name} {rule.program} {rule.command_line} {rule.user}"
+
+
+def _is_still_running(rule: rules.DaemonRule, memory: NodeState) -> bool:
+    """Spares a prolog the search, and the child that it needs."""
+    pid, identity = memory.daemons.get(_key_of(rule), (0, ""))
+    return rule.running and identity != "" and resources.identity_of(pid) == identity
+
+
 def _find_daemons(daemon_rules: list[rules.DaemonRule], likely_pids: list[int]) -> list[int]:
     from slurm_gpucheck.probes import daemons
 
     return daemons.find(daemon_rules, likely_pids)
 
 
-def _unmet_daemons(daemon_rules: list[rules.DaemonRule], pids: list[int]) -> list[Unmet]:
-    unmet = []
+def _unmet_daemons(daemon_rules: list[rules.DaemonRule], pids: list[int], memory: NodeState) -> list[Unmet]:
+    unmet, memory.daemons = [], {}
     for rule, pid in zip(daemon_rules, pids, strict=True):
+        if pid:
+            memory.daemons[_key_of(rule)] = (pid, resources.identity_of(pid))
         if rule.running != bool(pid):
             text = f"must not be running, but is process {pid}" if pid else "is not running"
             as_user = f" as {rule.user}" if rule.user and not pid else ""

@@ -8,7 +8,7 @@ from slurm_gpucheck.probes import nvme
 
 def keep_what_was_learnt(memory: NodeState, earlier: NodeState, phase: str) -> None:
     """`earlier` is the copy of the state that this check read the host with, outside the lock."""
-    memory.daemon_pids, memory.cpus = earlier.daemon_pids, earlier.cpus
+    memory.daemons, memory.cpus = earlier.daemons, earlier.cpus
     memory.links_seen_up = earlier.links_seen_up
     if phase in THOROUGH_PHASES:
         memory.waiting = earlier.waiting

@@ -54,7 +54,7 @@ class NodeState:
         self.jobs = {job: _job(*row) for job, row in data.get("jobs", {}).items()}
         self.cards = {at: GpuIdentity(*map(str, row)) for at, row in data.get("cards", {}).items()}
         self.vendor_notes = {key: float(value) for key, value in data.get("vendor_notes", {}).items()}
-        self.daemon_pids = [int(pid) for pid in data.get("daemon_pids", ())]
+        self.daemons = {rule: (int(pid), str(who)) for rule, (pid, who) in data.get("daemons", {}).items()}
         self.cpus = {  # by the list of online CPUs
             online: {what: int(n) for what, n in counts.items()}
             for online, counts in data.get("cpus", {}).items()

@@ -75,6 +75,14 @@ def port_rates() -> dict[str, float]:
     return rates
 
 
+def identity_of(pid: int) -> str:
+    """A live process's name and users, or nothing. Unlike its command line, these never block."""
+    status = sysfs.text(rooted(f"/proc/{pid}/status")) or ""
+    if "\nState:\tZ" in status:
+        return ""
+    return " ".join(line for line in status.splitlines() if line.startswith(("Name:", "Uid:")))
+
+
 def waiting_processes() -> dict[str, str]:
     """Each process in state D, with a mark that stays the same for as long as it does not run."""
     found = {}

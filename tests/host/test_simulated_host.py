@@ -40,6 +40,19 @@ def test_a_prolog_starts_no_program_and_judges_no_idle_memory(host):
     assert not (host.folder / "ran").exists()
 
 
+def test_a_prolog_notices_that_a_known_daemon_has_died(host):
+    assert findings(host, "prolog") == []
+    host.change(files={"proc/900/status": "Name:\tsshd\nState:\tZ (zombie)\nUid:\t0\t0\t0\t0"})
+    assert findings(host, "prolog") == [("host-daemon", "fail recheck", "sshd is not running as root")]
+
+
+def test_a_port_rule_holds_beside_a_profile_that_names_no_port(host):
+    host.configure('[profiles.a]\nhosts = "n1"\n[[host.port]]\nrate_gbits = 400\n')
+    assert findings(host) == []
+    host.change(files={f"{faults.PORT}/phys_state": "2: Polling"})
+    assert findings(host) == [("host-port", "fail recheck", "the best RDMA port is not active")]
+
+
 def test_a_running_jobs_memory_is_no_fault(host):
     host.hook("prolog", SLURM_JOB_ID="7")
     host.change(files={"proc/meminfo": meminfo(available=10**8)})
