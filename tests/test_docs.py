@@ -34,7 +34,7 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
 
 
-@pytest.mark.parametrize("page", ["checks", "cloud", "configuration", "monitoring", "recipes"])
+@pytest.mark.parametrize("page", ["checks", "cloud", "configuration", "host", "monitoring", "recipes"])
 def test_config_examples_are_valid(page):
     assert [Runner(Config(toml.parse(text))) for text in examples(page, "toml")]
 

@@ -23,6 +23,7 @@ _EXPORTS = {
     "gpu_hold": ["hold_gpu", "release_gpu"],
     "history": ["history", "suspects"],
     "hook_times": ["hook_times"],
+    "import_nhc": ["import_nhc"],
     "install": ["install"],
     "job": ["job", "job_files", "job_page"],
     "learn": ["learn"],
@@ -55,6 +56,7 @@ if TYPE_CHECKING:
     from slurm_gpucheck.api.history import history as history
     from slurm_gpucheck.api.history import suspects as suspects
     from slurm_gpucheck.api.hook_times import hook_times as hook_times
+    from slurm_gpucheck.api.import_nhc import import_nhc as import_nhc
     from slurm_gpucheck.api.install import install as install
     from slurm_gpucheck.api.job import job as job
     from slurm_gpucheck.api.job import job_files as job_files

@@ -111,7 +111,8 @@ def shared_memory(
     if space and space.size and is_idle(node):
         percent = _used_percent(space)
         text = f"is {percent}% full with no job running: {in_bytes(space.free)} free"
-        if percent > _FULL_PERCENT and space.free < _LEAST_SHARED_BYTES:
+        is_full = percent > _FULL_PERCENT and space.free < _LEAST_SHARED_BYTES
+        if is_full and node.phase != "epilog":  # the site's own epilog may be about to empty it
             yield fail("/dev/shm", text, Action.RECHECK)
         elif percent >= warn_percent:
             yield warn("/dev/shm", text, Action.RECHECK)

@@ -23,7 +23,8 @@ class Runner:
     """Raises ConfigError for a bad `[checks]`, `[xid]` or `[sxid]` table."""
 
     def __init__(self, config: Config) -> None:
-        self.checks = all_checks()
+        # A release may add a check of the host under a name that a site's command already has.
+        self.checks = {n: c for n, c in all_checks().items() if c.about_gpus or n not in config.commands}
         self.grace = config.section(GateSettings).boot_grace_seconds
         self.modes = {name: command.mode for name, command in config.commands.items()}
         self.options: dict[str, dict[str, Any]] = {}
@@ -40,7 +41,7 @@ class Runner:
                 raise ConfigError(f"unknown key {key!r:.80}; {suggestion(name, list(self.checks))}")
         for name in config.commands:
             if name in self.checks or not name.replace("-", "").replace("_", "").isalnum():
-                raise ConfigError(f"commands.{name}: the name must be one word that no other check has")
+                raise ConfigError(f"commands.{name}: the name must be one word that no check of the GPUs has")
         for name, check in self.checks.items():
             declared = {"mode": _MODE, **check.thresholds}
             self.options[name] = validated(declared, tables.get(name, {}), f"checks.{name}")

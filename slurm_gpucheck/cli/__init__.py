@@ -1,6 +1,7 @@
 """The `gpucheck` command. Each subcommand's module is imported only when it is used."""
 
 import importlib
+import keyword
 import os
 import sys
 import traceback
@@ -27,6 +28,7 @@ COMMANDS = {
     "history": "history",
     "hold": "overrule",
     "hook-times": "hook_times",
+    "import": "importing",
     "install": "install",
     "job": "job",
     "learn": "learn",
@@ -70,7 +72,8 @@ class LazyGroup(click.Group):
         if cmd_name not in COMMANDS:
             return None
         module = importlib.import_module(f"{__name__}.{COMMANDS[cmd_name]}")
-        command = cast(click.Command, getattr(module, cmd_name.replace("-", "_")))
+        function = f"{cmd_name}_" if keyword.iskeyword(cmd_name) else cmd_name.replace("-", "_")
+        command = cast(click.Command, getattr(module, function))
         subcommands = command.commands.values() if isinstance(command, click.Group) else ()
         for each in (command, *subcommands):
             if _CONFIG_OPTION not in each.params:

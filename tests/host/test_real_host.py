@@ -100,6 +100,7 @@ def test_a_full_dev_shm_fails_with_no_config(box):
     box.sh("head -c 3M /dev/zero > /dev/shm/a")
     assert box.findings() == []
     box.sh("head -c 1M /dev/zero > /dev/shm/b")
+    assert box.findings("epilog")[0].startswith("warn")
     assert box.findings("prolog") == [
         "fail /dev/shm is 100% full with no job running: 0 B free [shared-memory]"
     ]

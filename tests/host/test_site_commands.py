@@ -4,8 +4,10 @@ import time
 
 import pytest
 
+from slurm_gpucheck.checks.runner import Runner
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.general import SiteCommand
+from slurm_gpucheck.model.errors import ConfigError
 from slurm_gpucheck.model.snapshot import Snapshot
 from slurm_gpucheck.probes import commands
 from slurm_gpucheck.setup.doctor_node import diagnose_node
@@ -34,6 +36,13 @@ def test_a_commands_verdict(tmp_path, script, keys, said):
     command = SiteCommand({"command": ["sh", "-c", script], "timeout_seconds": 15, **keys})
     findings = commands.start({"mine": command}, "prolog", str(tmp_path))(time.monotonic() + 30)
     assert "".join(f"{finding.status} {finding.message}" for finding in findings) == said
+
+
+def test_a_command_keeps_a_name_that_a_check_of_the_host_also_has():
+    runner = Runner(Config({"commands": {"disk": {"command": ["true"], "mode": "observe"}}}))
+    assert runner.modes["disk"] == "observe" and "disk" not in runner.checks
+    with pytest.raises(ConfigError, match="no check of the GPUs"):
+        Runner(Config({"commands": {"xid": {"command": ["true"]}}}))
 
 
 def test_doctor_reports_a_command_that_does_not_exist(monkeypatch, tmp_path):
