@@ -28,5 +28,7 @@ def searched(node: Snapshot, check: str, what: str, action: Action = Action.RECH
 
 def is_idle(node: Snapshot) -> bool:
     """The job of this hook does not count, nor does the sweeper's own."""
+    if node.phase == "deep":
+        return len(node.running_jobs) <= 1
     own = node.job.id if node.job else None
-    return node.phase == "deep" or all(job.id == own for job in node.running_jobs)
+    return all(job.id == own for job in node.running_jobs)

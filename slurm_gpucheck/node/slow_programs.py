@@ -82,16 +82,16 @@ def _interpreted(
 
     def complain(name: str) -> None:
         if bmc.NO_BMC not in answers[name]:
-            first_line = answers[name].partition("\n")[0]
-            unread[_check_of(name)] = f"could not be read: {first_line[:160] or 'no output'}"
+            last_line = answers[name].rpartition("\n")[2]
+            unread[_check_of(name)] = f"could not be read: {last_line[:160] or 'no output'}"
 
     if "bmc-sensors" in answers:
         system = system._replace(sensors=tuple(bmc.parse_sensors(answers["bmc-sensors"])))
         if not system.sensors:
             complain("bmc-sensors")
     if "bmc-log" in answers:
-        entries = bmc.parse_log(answers["bmc-log"])
-        if entries or bmc.EMPTY_LOG in answers["bmc-log"]:
+        if bmc.is_whole_log(answers["bmc-log"]):
+            entries = bmc.parse_log(answers["bmc-log"])
             new = bmc.new_events(entries, memory.bmc_cursor, node.uptime)
             memory.bmc_cursor = entries[-1].mark if entries else ""
             faults = dict.fromkeys([*memory.bmc_faults, *filter(is_fatal_event, new)])

@@ -41,6 +41,13 @@ def parse_log(text: str) -> list[LogEntry]:
     return entries
 
 
+def is_whole_log(text: str) -> bool:
+    """A listing that broke off lacks the cursor, and its old events would pass for new ones."""
+    remarks = "\n".join(line for line in text.splitlines() if "|" not in line)
+    broke_off = re.search(r"(?i)Get SEL|Unable to|timeout|No data available", remarks)
+    return EMPTY_LOG in remarks or bool(parse_log(text) and not broke_off)
+
+
 def new_events(entries: list[LogEntry], cursor: str | None, uptime: float) -> list[BmcRecord]:
     """Those after the cursor. With none yet, the log is history, but for what is dated in this boot."""
     marks = [entry.mark for entry in entries]

@@ -60,7 +60,7 @@ def look(path: str, mounts: dict[str, Mount] | None = None) -> tuple[str, Any, A
     mounts = mounts or table()
     mount = mounts.get(path) or mounts.get(os.path.realpath(path))
     if mount is None or mount.type == "autofs":
-        folder = tuple(space._replace(is_mount_point=False)) if space else None
+        folder = tuple(space._replace(is_mount_point=os.path.ismount(located(path)))) if space else None
         return "missing" if state == "ok" else state, None, folder
     return state, tuple(mount), tuple(space) if space else None
 

@@ -14,7 +14,7 @@ from slurm_gpucheck.system.locations import search_path
 
 _KEPT_CHARACTERS = 1 << 20
 _LONGEST_LINE = 1 << 16
-_DRAIN_SECONDS = 0.2  # what the program leaves behind may hold its pipes open
+_DRAIN_SECONDS, _DRAIN_ROUNDS = 0.2, 3  # what the program leaves behind may hold its pipes open
 
 
 class Finished(NamedTuple):
@@ -81,10 +81,10 @@ class _Reader(threading.Thread):
 
     def text(self) -> str:
         """Call it once the program has ended."""
-        while self.is_alive():
+        for _ in range(_DRAIN_ROUNDS):
             before = self._characters
             self.join(_DRAIN_SECONDS)
-            if self._characters == before or self._characters > before + _KEPT_CHARACTERS:
+            if self._characters == before or not self.is_alive():
                 break
         return "".join(self._lines)
 

@@ -220,6 +220,7 @@ FAULTS = [
     ("bmc-sensors", "unknown none", "Get SDR", says("ipmitool", sdr="Get SDR 0001 command failed")),
     ("bmc-log", "fail inspect", "logged Uncorrectable ECC", bmc_logs("Uncorrectable ECC")),
     ("bmc-log", "fail inspect", "IERR", says("ipmitool", sel=event(1, "IERR"))),  # cleared meanwhile
+    ("bmc-log", "unknown none", "Get SEL", says("ipmitool", sel=event(0, "IERR") + "Get SEL Entry failed")),
     ("bmc-log", "warn inspect", "limit reached", bmc_logs("Correctable ECC logging limit reached")),
     ("dcgm-health", "fail recheck", "GPU 0 PCIe system: Replays", dcgm("Failure", "Replays")),
     ("dcgm-health", "warn none", "link 3", dcgm("Failure", "GPU 0's NvLink link 3 is currently down")),
