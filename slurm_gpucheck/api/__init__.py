@@ -32,6 +32,7 @@ _EXPORTS = {
     "reboot": ["cancel_reboot", "reboot"],
     "report": ["report"],
     "scan": ["scan", "scan_plan"],
+    "stats": ["stats"],
     "status": ["status"],
     "sweep": ["sweep"],
     "validate": ["validate"],
@@ -75,6 +76,7 @@ if TYPE_CHECKING:
     from slurm_gpucheck.api.report import report as report
     from slurm_gpucheck.api.scan import scan as scan
     from slurm_gpucheck.api.scan import scan_plan as scan_plan
+    from slurm_gpucheck.api.stats import stats as stats
     from slurm_gpucheck.api.status import status as status
     from slurm_gpucheck.api.sweep import sweep as sweep
     from slurm_gpucheck.api.validate import validate as validate

@@ -8,13 +8,16 @@ from typing import Any, NamedTuple
 
 from slurm_gpucheck.api.context import connect, load_config
 from slurm_gpucheck.config import Config
-from slurm_gpucheck.history.model import Kind, Measured
+from slurm_gpucheck.history.model import Event, Kind, Measured
 from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.model.reason import PLANNED
 from slurm_gpucheck.model.results import SCHEMA, Finding, Report, Status
 from slurm_gpucheck.review import page, peers, suspects
 from slurm_gpucheck.review.drain_chart import drain_chart
 from slurm_gpucheck.review.fleet import Totals, read_fleet
 from slurm_gpucheck.review.optional_history import OptionalHistory
+from slurm_gpucheck.review.stats.record import Record
+from slurm_gpucheck.review.stats.trends import trends
 from slurm_gpucheck.scan import folder, plots
 from slurm_gpucheck.system.files import write_bytes
 
@@ -54,6 +57,7 @@ def report(
         fleet = read_fleet(config, slurm, history, now)
         runs = [] if results else history.read(lambda reader: reader.runs(_RUNS_SEARCHED))
         drains = history.read(lambda reader: reader.events(kinds=[Kind.DRAINED], since=start, until=now))
+        outages = history.read(lambda reader: Record.read(reader, fleet.nodes, start))
         ranked = history.read(lambda reader: suspects.rank(reader, failed_jobs, start))
         measured = history.read(lambda reader: reader.measurements(since=start, latest=True))
         gpu_models = history.read(lambda reader: reader.query("SELECT node, max(model) FROM gpus GROUP BY 1"))
@@ -77,7 +81,8 @@ def report(
     content = page.Page(
         fleet=fleet,
         since=start,
-        drains=drain_chart(drains, start, now),
+        trends=trends(outages, start, now),
+        drains=drain_chart([drain for drain in drains if _is_a_fault(drain)], start, now),
         suspects=ranked[:_SUSPECTS_SHOWN],
         peers=peers.compare(measured, dict(gpu_models)),
         cluster_figures=[each for each in measured if not each.node],
@@ -87,6 +92,10 @@ def report(
     )
     write_bytes(output, page.render(content).encode(errors="replace"))
     return ReportResult(Path(output), fleet.totals, not_known)
+
+
+def _is_a_fault(drain: Event) -> bool:
+    return drain.action is not None or drain.check not in (None, *PLANNED)
 
 
 def _not_in_history(scan: Mapping[str, Any], measured: Sequence[Measured], now: float) -> list[Measured]:

@@ -39,6 +39,7 @@ COMMANDS = {
     "report": "report",
     "scan": "scan",
     "silence": "overrule",
+    "stats": "stats",
     "status": "status",
     "sweep": "sweep",
     "validate": "validate",

@@ -4,12 +4,18 @@ from typing import Any, NamedTuple
 
 from slurm_gpucheck.model.results import Finding, Measurement, Word
 
+# What stands for the check in the events OUT and BACK, unless the outage is planned.
+BY_A_PERSON, BY_SLURM = "person", "slurm"
+OUTAGE_NOTES = "outages"  # a topic: when the history `begins`, and `complete_since` when it has every outage
+
 
 class Kind(Word):
     DRAINED = "drained"  # opens a spell out of service
     RESUMED = "resumed"  # closes it: the node passed
     RETURNED = "returned"  # closes it: a person resumed the node
     TAKEN = "taken"  # closes it: the reason became someone else's
+    OUT = "out"  # a person or Slurm has taken the node out of service
+    BACK = "back"  # closes that spell
     RESTORED = "restored"  # Slurm had overwritten our reason or dropped the drain
     TESTING = "testing"
     PASSED = "passed"

@@ -41,3 +41,15 @@ def span(seconds: float) -> str:
 
 def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
+
+
+def percent(share: float) -> str:
+    """Only the whole shows as 100%."""
+    return f"{share if share >= 1 else min(share, 0.9999):.2%}"
+
+
+def counted(count: int, noun: str) -> str:
+    """Such as `1 GPU` or `3 passes`."""
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count:,} {noun}es" if noun.endswith("s") else f"{count:,} {noun}s"

@@ -10,11 +10,12 @@ from markupsafe import Markup, escape
 
 from slurm_gpucheck.history.model import Measured
 from slurm_gpucheck.model.results import Finding
-from slurm_gpucheck.model.text import clock, number, one_line, span
+from slurm_gpucheck.model.text import clock, number, one_line, percent, span
 from slurm_gpucheck.review.drain_chart import DrainChart
 from slurm_gpucheck.review.fleet import Fleet
 from slurm_gpucheck.review.outage import Outage
 from slurm_gpucheck.review.peers import Comparison
+from slurm_gpucheck.review.stats.trends import Trends
 from slurm_gpucheck.review.suspects import Suspect
 from slurm_gpucheck.system import templates
 from slurm_gpucheck.system.hostlist import fold
@@ -33,6 +34,7 @@ _STATES = {
 class Page(NamedTuple):
     fleet: Fleet
     since: float
+    trends: Trends | None
     drains: DrainChart
     suspects: Sequence[Suspect]
     peers: Comparison
@@ -51,7 +53,7 @@ class _Tile(NamedTuple):
 def render(page: Page) -> str:
     environment = templates.environment(Path(__file__).parent)
     environment.filters |= {"clock": clock, "span": span, "number": number, "fold": fold}
-    environment.filters |= {"commands": _with_commands, "base64": _base64}
+    environment.filters |= {"commands": _with_commands, "base64": _base64, "percent": percent}
     return environment.get_template("report.html").render(
         page._asdict(),
         states=_STATES,

@@ -64,6 +64,7 @@ def test_the_page_shows_the_fleet_and_runs_nobodys_text(make_cluster, browser, t
     assert "<img src=x" in found("#out")[0].text and "{{7*7}}" in found("#out")[0].text
     assert found("#peers td")[0].text == "f2" and len(found("#peers .lower")) == 1
     assert sum(int(bar.get_attribute("title").split()[1]) for bar in found("#drains div div")) == 8 * drained
+    assert len(found(".trends .chart")) == 4 and f"{8 * drained}\nincidents" in found("#figures")[0].text
     top, middle, bottom = (int(label.text) for label in found("#scale span"))
     assert top == 2 * middle > bottom == 0 and "`gpucheck" not in found("body")[0].text
     assert nodes < 100 or found("#out code")[0].text == "gpucheck release"

@@ -1,0 +1,1 @@
+"""Availability, MTBF, MTTR and lost GPU-hours, from the history's events."""
