@@ -1,6 +1,6 @@
 """Replays InfiniteHBD's public fault trace: its figures, and how often the default guards would have fired.
 
-    python -m benchmarks.fault_trace fault_trace.json
+python -m benchmarks.fault_trace fault_trace.json
 """
 
 import json

@@ -110,7 +110,8 @@ def test_the_released_history_gives_figures(tmp_path):
     events = history.events()
     nodes = [Node(name, frozenset()) for name in {event.node for event in events}]
     found = Record.read(history, nodes, 0).ledger(nodes).figures(events[0].time, events[-1].time + 1)
-    assert found.incidents == len([e for e in events if e.kind is Kind.DRAINED and e.action]) > 0
+    drained = [event.node for event in events if event.kind is Kind.DRAINED]
+    assert found.incidents == len(drained) - 2 == 14, "n5 is held while healthy, and n7 is in a burn-in"
 
 
 def test_periods_follow_the_calendar():
@@ -125,7 +126,7 @@ def test_a_name_stays_text_in_csv(history):
     history.add(*spell("n1", 1, 2, '=cmd|"x",1'))
     result = StatsResult(figures(history), ["rack"], [Row({"rack": "@a\nb"}, figures(history))], [])
     [row] = csv.DictReader(result.to_csv().splitlines())
-    assert (row["rack"], row["causes"], row["incidents"]) == ("'@a\\nb", "'=cmd|\"x\",1 1", "1")
+    assert (row["rack"], row["causes"], row["incidents"]) == ("'@a\\nb", '\'=cmd|"x",1 1', "1")
 
 
 @pytest.mark.samples
@@ -155,7 +156,8 @@ def test_a_sweeper_records_every_outage(make_cluster):
     assert (found["nodes"], found["causes"], found["still_out"]) == (4, {"ecc": 1, "person": 1}, 1)
     assert found["gpu_hours_by_cause"]["hold"] > 0 and found["mttr_hours"] > 0
     assert {row["rack"]: row["incidents"] for row in found["rows"]} == {"rack1": 2, "(none)": 0}
-    rows = list(csv.DictReader(cluster.gpucheck("stats", "n4", "--by=partition,month", "--csv").stdout.splitlines()))
+    done = cluster.gpucheck("stats", "n4", "--by=partition,month", "--csv")
+    rows = list(csv.DictReader(done.stdout.splitlines()))
     assert {(row["nodes"], row["availability"]) for row in rows} == {("1", "1.0")}
     suspects = json.loads(cluster.gpucheck("history", "--suspects", "--json").stdout)["suspects"]
     assert [suspect["node"] for suspect in suspects] == ["n1"]

@@ -3,6 +3,7 @@
 import copy
 from bisect import bisect_left
 from collections.abc import Collection, Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -115,7 +116,7 @@ def _already_out_until(rows: Rows) -> NDArray[np.float64]:
     until = np.full(len(rows), -np.inf)
     bounds = [0, *(np.flatnonzero(np.diff(rows["node"])) + 1).tolist(), len(rows)]
     ends = rows["end"]
-    for first, after in zip(bounds, bounds[1:], strict=False):
+    for first, after in pairwise(bounds):
         np.maximum.accumulate(ends[first:after][:-1], out=until[first + 1 : after])
     return until
 
