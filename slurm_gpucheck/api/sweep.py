@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from slurm_gpucheck.api.context import load_config
 from slurm_gpucheck.config import Config
-from slurm_gpucheck.history.model import Event
+from slurm_gpucheck.history.model import Event, Kind
 from slurm_gpucheck.model.results import SCHEMA, Status
 from slurm_gpucheck.sweeper.daemon import Daemon
 
@@ -26,4 +26,6 @@ def sweep(*, once: bool = True, config: Config | None = None) -> Sweep:
     archive = daemon.context.archive
     last_id = archive.read(lambda history: history.last_event_id(), 0)
     status = Status.PASS if daemon.run(once) else Status.UNKNOWN
-    return Sweep(status, archive.read(lambda history: history.events(after_id=last_id), []))
+    events: list[Event] = archive.read(lambda history: history.events(after_id=last_id), [])
+    # Others' outages are only recorded, so they are nothing that the sweeper did.
+    return Sweep(status, [event for event in events if event.kind not in (Kind.OUT, Kind.BACK)])

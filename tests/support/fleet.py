@@ -38,7 +38,8 @@ def fill(cluster, nodes, drained, events):
         name, fault = chance.choice(names), chance.choices(FAULTS, [8, 4, 2, 1])[0]
         yield Event.of(fault, began, name, "hook")
         for step, kind in enumerate((Kind.DRAINED, Kind.TESTING, Kind.PASSED, Kind.RESUMED), 1):
-            yield Event(began + step, name, kind, fault.message, fault.check)
+            seconds = 3 if kind is Kind.RESUMED else None
+            yield Event(began + step, name, kind, fault.message, fault.check, seconds=seconds)
 
     history = History(str(cluster.state_dir / "history.sqlite"))
     with history.transaction():
