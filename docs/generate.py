@@ -10,6 +10,7 @@ from slurm_gpucheck.config.deep import DeepCommand
 from slurm_gpucheck.config.general import SiteCommand, TopLevel
 from slurm_gpucheck.config.host import KINDS, Rule
 from slurm_gpucheck.config.job_diagnosis import SignatureSettings
+from slurm_gpucheck.config.operations import Route
 from slurm_gpucheck.config.profiles import Floors, Ports, Profile, resolve, shipped_names
 from slurm_gpucheck.config.schema import Section
 from slurm_gpucheck.deep.registry import all_deep_checks
@@ -61,6 +62,7 @@ def config_tables():
     yield settings_table("### Top level", TopLevel.declared().items())
     for section in (
         *map(section_class, SECTIONS),
+        Route,
         SignatureSettings,
         SiteCommand,
         NodeGroup,

@@ -36,7 +36,7 @@ groups:
           description: "`gpucheck status` groups them by cause."
 
       - alert: GpucheckNodesNeedAPerson
-        expr: sum without (state) (gpucheck_drained_nodes{state=~"held|inspect|rma"}) > 0
+        expr: gpucheck_nodes_needing_repair > 0
         for: 30m
         labels: {severity: warning}
         annotations:

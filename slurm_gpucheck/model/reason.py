@@ -131,6 +131,11 @@ class Reason(NamedTuple):
         return burn_in is not None and burn_in.needs_sign_off and burn_in.is_done
 
     @property
+    def is_a_persons_hold(self) -> bool:
+        """`hold` signs its text. The sweeper's own holds open with why it gave up."""
+        return self.word == HELD and self.text.startswith("by ")
+
+    @property
     def is_still_latched(self) -> bool:
         return self.word == RELEASED and self.text.startswith(STILL_LATCHED)
 

@@ -7,25 +7,25 @@ import urllib.request
 from collections.abc import Callable
 from http.client import HTTPException
 
-from slurm_gpucheck.config.operations import NotifySettings
+from slurm_gpucheck.config.operations import Route
 from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.monitoring.notices import Message
 from slurm_gpucheck.system.files import MIB, read_text
 
-Channel = Callable[[NotifySettings, Message], None]
+Channel = Callable[[Route, Message], None]
 
 
-def channels(settings: NotifySettings) -> list[Channel]:
-    """Those that are set up. Each raises GpucheckError if the message did not go."""
-    found: list[Channel] = []
+def channels(settings: Route) -> dict[str, Channel]:
+    """Those that are set up, by kind. Each raises GpucheckError if the message did not go."""
+    found: dict[str, Channel] = {}
     if settings.webhook or settings.webhook_file:
-        found.append(post_webhook)
+        found["webhook"] = post_webhook
     if settings.command:
-        found.append(run_command)
+        found["command"] = run_command
     return found
 
 
-def post_webhook(settings: NotifySettings, message: Message) -> None:
+def post_webhook(settings: Route, message: Message) -> None:
     """The URL is a secret, so no error repeats it."""
     url = settings.webhook or read_text(settings.webhook_file, MIB).strip()
     if not url.lower().startswith(("http://", "https://")):
@@ -43,7 +43,7 @@ def post_webhook(settings: NotifySettings, message: Message) -> None:
         raise GpucheckError(f"the webhook's URL or answer is malformed ({type(error).__name__})") from None
 
 
-def run_command(settings: NotifySettings, message: Message) -> None:
+def run_command(settings: Route, message: Message) -> None:
     text = json.dumps(message.to_json()) if settings.command_input == "json" else message.text
     try:
         subprocess.run(

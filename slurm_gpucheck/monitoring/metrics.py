@@ -72,12 +72,24 @@ class Metrics:
             Withheld.parse(node.comment) for node in nodes if node.comment and not node.out_of_service
         ]
         held_back = [self.labels.of_withheld(comment) for comment in comments if comment]
+        reasons = [(node, node.our_reason) for node in nodes if node.our_reason]
+        to_repair = [
+            self.labels.of_drained(node)[:1]
+            for node, reason in reasons
+            if reason and reason.needs_a_person and not (reason.is_a_persons_hold or reason.awaits_sign_off)
+        ]
         # The list is replaced whole, so that a scrape sees one pass.
         self._gauges = [
             GaugeMetricFamily("gpucheck_sweeper_last_pass_timestamp_seconds", "Its last pass.", time.time()),
             GaugeMetricFamily("gpucheck_paused", "1 while automatic action is paused.", int(paused)),
             GaugeMetricFamily("gpucheck_nodes", "Nodes that Slurm knows.", len(nodes)),
             _counts("drained_nodes", "Nodes out of service.", ["cause", "state"], out),
+            _counts(
+                "nodes_needing_repair",
+                "Nodes that wait for a person, but for holds by hand.",
+                ["cause"],
+                to_repair,
+            ),
             _counts("withheld_nodes", "Nodes in service with a fault.", ["cause", "why"], held_back),
             _counts(
                 "storm", "1 for each check whose breaker is open.", ["cause"], {(name,) for name in storms}

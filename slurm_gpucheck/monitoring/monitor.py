@@ -44,6 +44,9 @@ class Monitor:
         self._notifier.settings = config.section(NotifySettings)
         self._exporter.configure(config.section(MetricsSettings))
 
+    def name_cluster(self, name: str) -> None:
+        self._notifier.slurms_cluster = name
+
     @_never_raises
     def observe(self, nodes: Sequence[Node], *, paused: bool = False, storms: Collection[str] = ()) -> None:
         """Once a pass, with all of Slurm's nodes and the checks whose breaker is open."""
@@ -51,11 +54,18 @@ class Monitor:
         self._exporter.refresh()
 
     @_never_raises
-    def notify(self, kind: str, nodes: Sequence[str] = (), check: str | None = None, text: str = "") -> None:
+    def notify(
+        self,
+        kind: str,
+        nodes: Sequence[str] = (),
+        check: str | None = None,
+        text: str = "",
+        needs_repair: bool = False,
+    ) -> None:
         """Counts an event of NOTICE_KINDS, and queues a message if the site wants one."""
         counts_once = not nodes or kind in ("storm", "storm-over")
         self._metrics.events.labels(kind).inc(1 if counts_once else len(nodes))
-        self._notifier.add(Notice(kind, tuple(nodes), check or "", text))
+        self._notifier.add(Notice(kind, tuple(nodes), check or "", text, needs_repair))
 
     @_never_raises
     def swept(self, status: Status, seconds: float) -> None:

@@ -5,8 +5,9 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
-from slurm_gpucheck.config.operations import NotifySettings
+from slurm_gpucheck.config.operations import NotifySettings, Route
 from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.monitoring.delivery import Channel, channels
 from slurm_gpucheck.monitoring.notices import Message, Notice, merged
@@ -17,10 +18,17 @@ RETRY_SECONDS = (2.0, 15.0, 60.0, 300.0)
 LONGEST_WAIT = 5  # times group_seconds: a steady trickle must not put a message off for ever
 
 
+class _Parcel(NamedTuple):
+    route: Route
+    channel: Channel
+    message: Message
+
+
 class Notifier:
     def __init__(self, settings: NotifySettings, on_result: Callable[[bool], None]) -> None:
         """`on_result` hears whether each message reached each channel."""
         self.settings = settings
+        self.slurms_cluster = ""  # its ClusterName, once the sweeper has asked
         self._on_result = on_result
         self._waiting: list[Notice] = []
         self._first_added = self._last_added = 0.0
@@ -33,7 +41,9 @@ class Notifier:
         with self._changed:
             if not self._is_news(notice):
                 return
-            if notice.kind not in self.settings.events or not channels(self.settings):
+            if notice.kind not in self.settings.events or not any(
+                map(channels, self.settings.all_routes().values())
+            ):
                 return
             self._last_added = time.monotonic()
             if not self._waiting:
@@ -49,7 +59,8 @@ class Notifier:
             self._closing.set()
             self._changed.notify()
         if self._thread.is_alive():
-            self._thread.join(2 * self.settings.timeout_seconds + 1)
+            routes = self.settings.all_routes().values()
+            self._thread.join(sum(2 * route.timeout_seconds for route in routes) + 1)
 
     def _is_news(self, notice: Notice) -> bool:
         """While a storm lasts, its nodes come and go without further messages."""
@@ -62,8 +73,12 @@ class Notifier:
 
     def _serve(self) -> None:
         while batch := self._next_batch():
-            message = Message(os.uname().nodename, merged(batch))
-            self._send(message, channels(self.settings))
+            cluster, parcels = self.settings.cluster or self.slurms_cluster, []
+            for route in self.settings.all_routes().values():
+                if wanted := [notice for notice in batch if notice.severity in route.severities]:
+                    message = Message(os.uname().nodename, merged(wanted), cluster)
+                    parcels += [_Parcel(route, channel, message) for channel in channels(route).values()]
+            self._send(parcels)
 
     def _next_batch(self) -> list[Notice]:
         """Waits until a message is due. Empty once closed with nothing left."""
@@ -78,18 +93,18 @@ class Notifier:
             batch, self._waiting = self._waiting, []
             return batch
 
-    def _send(self, message: Message, pending: list[Channel]) -> None:
+    def _send(self, pending: list[_Parcel]) -> None:
         for delay in (*RETRY_SECONDS, None):
-            pending = [channel for channel in pending if not self._delivered(channel, message)]
+            pending = [parcel for parcel in pending if not self._delivered(parcel)]
             if not pending or delay is None or self._closing.wait(delay):
                 break
-        for _ in pending:
-            log.error("gave up on a notification: %r", message.notices)
+        for parcel in pending:
+            log.error("gave up on a notification: %r", parcel.message.notices)
             self._on_result(False)
 
-    def _delivered(self, channel: Channel, message: Message) -> bool:
+    def _delivered(self, parcel: _Parcel) -> bool:
         try:
-            channel(self.settings, message)
+            parcel.channel(parcel.route, parcel.message)
         except Exception as error:  # this thread has to outlive any one message
             log.warning("notification not sent: %s", error, exc_info=not isinstance(error, GpucheckError))
             return False

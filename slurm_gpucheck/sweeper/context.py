@@ -13,7 +13,7 @@ from slurm_gpucheck.config.sweeper import SweeperSettings
 from slurm_gpucheck.drain.door import Door
 from slurm_gpucheck.drain.overrides import Overrides
 from slurm_gpucheck.history.model import Kind
-from slurm_gpucheck.model.reason import PLANNED
+from slurm_gpucheck.model.results import Action
 from slurm_gpucheck.monitoring.monitor import Monitor
 from slurm_gpucheck.remote.steps import Steps
 from slurm_gpucheck.slurm.interface import Slurm
@@ -84,7 +84,8 @@ class Context:
                 self.monitor.resumed(event.node, event.check, event.seconds or 0)
             elif event.kind is Kind.BURNT_IN:
                 self.monitor.notify("burn-in", [event.node], None, event.message)
-            elif event.kind is Kind.DRAINED and event.check in PLANNED:
-                continue
-            elif event.kind in (Kind.DRAINED, Kind.HELD, Kind.REMEDY):
+            elif event.kind is Kind.DRAINED and event.action:  # a person's hold or planned work has none
+                needs_repair = event.action in (Action.INSPECT, Action.RMA)
+                self.monitor.notify("drained", [event.node], event.check, event.message, needs_repair)
+            elif event.kind in (Kind.HELD, Kind.REMEDY):
                 self.monitor.notify(event.kind.value, [event.node], event.check, event.message)

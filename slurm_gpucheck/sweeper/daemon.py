@@ -135,6 +135,7 @@ class Daemon:
             if self._standing_by_for:
                 log.warning("taking over from the sweeper on %s", self._standing_by_for)
             self._standing_by_for = ""
+            self.context.monitor.name_cluster(self.context.slurm.site_config().text("ClusterName"))
         elif self.lease.rival and self.lease.rival.host != self._standing_by_for:
             self._standing_by_for = self.lease.rival.host
             log.info("standing by, as the sweeper on %s is acting", self._standing_by_for)

@@ -24,7 +24,7 @@ FAULTS = {
     "GpucheckSweeperAbsent": {HEARTBEAT: None},
     "GpucheckStorm": {'gpucheck_storm{cause="port-state"}': "1+0"},
     "GpucheckManyNodesOut": {'gpucheck_drained_nodes{cause="ecc",state="reset"}': "4+0"},
-    "GpucheckNodesNeedAPerson": {'gpucheck_drained_nodes{cause="sram",state="rma"}': "1+0"},
+    "GpucheckNodesNeedAPerson": {'gpucheck_nodes_needing_repair{cause="sram"}': "1+0"},
     "GpucheckFaultsWithheld": {'gpucheck_withheld_nodes{cause="ecc",why="silenced"}': "1+0"},
     "GpucheckPausedForLong": {"gpucheck_paused": "1+0"},
     "GpucheckSweepsWithoutVerdict": {'gpucheck_sweeps_total{status="unknown"}': "0+0.1"},

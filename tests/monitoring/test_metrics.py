@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import socket
@@ -157,6 +158,16 @@ def test_alerts_use_only_metrics_that_exist(sweeper_text, hook_text):
     used = {name for rule in rules for name in re.findall(r"gpucheck_\w+", rule["expr"])}
     assert used
     assert [name for name in used if not samples(sweeper_text + hook_text, name)] == []
+
+
+def test_the_dashboard_has_valid_queries_of_metrics_that_exist(promtool, sweeper_text, hook_text, tmp_path):
+    panels = json.loads(ALERTS.with_name("grafana-dashboard.json").read_text())["panels"]
+    queries = [target["expr"].replace("$__range", "1d") for panel in panels for target in panel["targets"]]
+    used = {name for query in queries for name in re.findall(r"gpucheck_\w+", query)}
+    assert [name for name in used if not samples(sweeper_text + hook_text, name)] == []
+    rules = [{"record": f"panel{number}", "expr": query} for number, query in enumerate(queries)]
+    (path := tmp_path / "rules.yml").write_text(yaml.safe_dump({"groups": [{"name": "all", "rules": rules}]}))
+    promtool("check", "rules", path)
 
 
 def test_prometheus_accepts_both_files(promtool, sweeper_text, hook_text):

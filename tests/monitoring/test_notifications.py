@@ -51,6 +51,10 @@ def monitor_with(**notify):
     return Monitor(Config({"notify": {"group_seconds": NEVER} | notify}))
 
 
+def facts(body):
+    return [line.partition(". Next: ")[0] for line in body["text"].splitlines()[1:]]
+
+
 def test_a_storm_is_one_message(webhook):
     monitor = monitor_with(webhook=webhook.url)
     for number in range(1, 33):
@@ -59,9 +63,7 @@ def test_a_storm_is_one_message(webhook):
             monitor.notify("storm", [f"n{n}" for n in range(1, 5)], "port-state", "4 nodes in 5 min")
     monitor.close()
     [body] = webhook.bodies
-    assert body["text"].splitlines()[1:] == [
-        "Storm, hooks have stopped draining [port-state]: n[1-4] (4) - 4 nodes in 5 min"
-    ]
+    assert facts(body) == ["Storm, hooks have stopped draining [port-state]: n[1-4] (4) - 4 nodes in 5 min"]
 
 
 def test_a_storm_hides_only_its_own_check_and_only_while_it_lasts(webhook):
@@ -73,7 +75,7 @@ def test_a_storm_hides_only_its_own_check_and_only_while_it_lasts(webhook):
     monitor.notify("storm-over", check="port-state")
     monitor.notify("drained", ["n4"], "port-state")
     monitor.close()
-    lines = [line for body in webhook.bodies[1:] for line in body["text"].splitlines()[1:]]
+    lines = [line for body in webhook.bodies[1:] for line in facts(body)]
     assert lines == ["Drained [ecc]: n3 (1)", "Drained [port-state]: n4 (1)"]
 
 
@@ -84,7 +86,7 @@ def test_events_are_grouped_by_cause_most_urgent_first(webhook):
     monitor.notify("held", ["n9"], "row-remap")
     monitor.resumed("n5", "ecc", 60)
     monitor.close()
-    assert webhook.bodies[0]["text"].splitlines()[1:] == [
+    assert facts(webhook.bodies[0]) == [
         "Held for a person [row-remap]: n9 (1)",
         "Drained [xid]: n[1-2] (2) - Xid 79, and others",
     ]
@@ -116,7 +118,9 @@ def test_a_command_gets_the_message_as_input_never_as_words(tmp_path):
     monitor.notify("held", ["n1"], "xid", HOSTILE)
     monitor.close()
     got = json.loads(output.read_text().removeprefix("['$HOME;']"))
-    assert got["events"] == [{"kind": "held", "nodes": ["n1"], "check": "xid", "text": HOSTILE}]
+    assert (
+        got["events"][0].items() >= {"kind": "held", "nodes": ["n1"], "check": "xid", "text": HOSTILE}.items()
+    )
 
 
 def test_a_hung_webhook_does_not_hold_up_the_caller(webhook):
@@ -165,9 +169,46 @@ def test_a_lost_message_is_logged_and_counted(state_dir, caplog, monkeypatch):
     [
         ({"webhook": "hooks.example/x"}, "must start with https://"),
         ({"webhook": "https://hooks.example/x", "webhook_file": "/x"}, "not both"),
+        ({"routes": {"pager": {"severities": ["critcal"]}}}, "notify.routes.pager.severities"),
         ({"events": ["drain"]}, "did you mean 'drained'"),
     ],
 )
 def test_bad_settings_are_refused(table, words):
     with pytest.raises(ConfigError, match=words):
         Config({"notify": table})
+
+
+def test_each_route_gets_its_severities_with_the_cluster_and_the_next_step(webhook, tmp_path):
+    pager = {"command": ["tee", str(tmp_path / "paged")], "severities": ["critical", "warning"]}
+    monitor = monitor_with(webhook=webhook.url, routes={"pager": pager})
+    monitor.name_cluster("orion")
+    monitor.notify("drained", ["n1"], "port-state", "mlx5_0 is DOWN")
+    monitor.notify("drained", ["n2"], "row-remap", "GPU1 row remap failed", needs_repair=True)
+    monitor.close()
+    head, *paged = (tmp_path / "paged").read_text().splitlines()
+    assert head.endswith(", cluster orion") and len(facts(webhook.bodies[0])) == 2
+    assert paged == [
+        "Drained [row-remap]: n2 (1) - GPU1 row remap failed. "
+        "Next: `gpucheck why n2`, repair it, then `gpucheck release n2`."
+    ]
+
+
+@pytest.mark.slurm
+def test_a_test_message_names_the_cluster_and_ones_own_hold_pages_nobody(make_cluster):
+    routes = '[notify]\ncommand = ["sh", "-c", "cat >> told"]\n[notify.routes.pager]\ncommand = ["false"]\n'
+    cluster = make_cluster(hooks=False, config=routes + 'severities = ["critical"]\n')
+    told = cluster.folder / "told"
+    done = cluster.gpucheck("notify", "--test", "--json")
+    assert done.returncode == 2
+    assert [bool(each["problem"]) for each in json.loads(done.stdout)["deliveries"]] == [False, True]
+    assert "Test message" in told.read_text()
+    cluster.gpucheck("hold", "n1")
+    cluster.drain("n2", "gpucheck: rma GPU1 row remap failed [row-remap]")
+    cluster.gpucheck("sweep", "--once")
+    name = cluster.run("sh", "-c", "scontrol show config | sed -n 's/^ClusterName *= //p'")
+    assert told.read_text().count(f"cluster {name}") == 2
+    assert "n2" in told.read_text() and "n1" not in told.read_text()
+    metrics = (cluster.state_dir / "metrics/gpucheck-sweeper.prom").read_text()
+    assert [line for line in metrics.splitlines() if line.startswith("gpucheck_nodes_needing")] == [
+        'gpucheck_nodes_needing_repair{cause="row-remap"} 1.0'
+    ]
