@@ -44,3 +44,12 @@ def test_a_verdict_fails_the_prolog_and_reaches_slurmds_log_as_text(tmp_path):
     verdict = r"gpucheck: reset $(reboot) `x` %s \n *"
     done = run("prolog", tmp_path, f"#!/bin/sh\necho warning >&2\ncat <<'END'\n{verdict}\nEND\nexit 2\n")
     assert (done.returncode, done.stdout) == (2, f"warning\n{verdict}\n")
+
+
+@pytest.mark.parametrize(
+    ("line", "code"),
+    [("drained: gpucheck: rma GPU1", 2), ("warn: GPU1 is held by ': drained: ' [leftover-process]", 0)],
+)
+def test_a_prolog_that_is_killed_after_its_drain_still_stops_the_job(tmp_path, line, code):
+    program = f'#!/bin/sh\necho "gpucheck: n1 prolog of job 7: {line}"\nkill -KILL $$\n'
+    assert run("prolog", tmp_path, program).returncode == code
