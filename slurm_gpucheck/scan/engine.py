@@ -26,7 +26,8 @@ _SURVEY_SECONDS = 90.0
 def run(context: RunContext, request: Request, nodes: Sequence[str]) -> Outcome:
     """`nodes` includes the partners, which get no report. Raises GpucheckError for an unknown check."""
     checks = _checks_of(context.config, request)
-    counts, passes = request.counts or (len(nodes),), {}
+    counts = request.counts or (len(nodes),)
+    passes: dict[str, Pass] = {}
     for count in counts:
         for iteration in range(1, request.iterations + 1):
             if passes:

@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from slurm_gpucheck.checks.registry import all_checks
 from slurm_gpucheck.config import Config
-from slurm_gpucheck.config.schema import entries
 from slurm_gpucheck.config.sweeper import SweeperSettings
 from slurm_gpucheck.deep.registry import all_deep_checks
 from slurm_gpucheck.drain.overrides import Overrides
@@ -21,7 +20,7 @@ class Catalogue(NamedTuple):
 
     deep: Sequence[str]  # in running order
     suite: frozenset[str]  # what every test runs
-    named_by_site: frozenset[str]  # the suite, if the site has written it out
+    named_by_site: frozenset[str]  # the suite, if it is not the default one
     gpu_tests: frozenset[str]
     need_partners: frozenset[str]
     about_gpus: frozenset[str]  # fast and deep checks whose failure is a GPU's fault
@@ -31,17 +30,17 @@ class Catalogue(NamedTuple):
     def of(cls, config: Config) -> "Catalogue":
         """Raises ConfigError if the suite names a check that nothing implements."""
         deep, fast = all_deep_checks(config), all_checks()
-        suite = frozenset(name.strip().lower() for name in config.section(SweeperSettings).checks)
+        settings = config.section(SweeperSettings)
+        suite = frozenset(settings.checks)
         for name in sorted(suite - deep.keys()):
             raise ConfigError(
                 f"{config.path}: sweeper.checks cannot be {name!r:.60}; {suggestion(name, list(deep))}"
             )
-        is_named = "checks" in dict(entries(config.tables.get("sweeper", {}), "sweeper"))
         gpu_tests = frozenset(name for name, check in deep.items() if check.tests_gpus)
         return cls(
             deep=tuple(deep),
             suite=suite,
-            named_by_site=suite if is_named else frozenset(),
+            named_by_site=suite if settings.has_own_suite else frozenset(),
             gpu_tests=gpu_tests,
             need_partners=frozenset(name for name, check in deep.items() if check.needs_partners),
             about_gpus=gpu_tests | {name for name, check in fast.items() if check.about_gpus},
