@@ -1,6 +1,7 @@
 """Finding out whether an installation will work."""
 
 import shlex
+import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -10,7 +11,9 @@ from slurm_gpucheck.config.sweeper import SweeperSettings
 from slurm_gpucheck.model.errors import ConfigError, SlurmError
 from slurm_gpucheck.model.results import Report, Status
 from slurm_gpucheck.node.fast_checks import read_node
-from slurm_gpucheck.setup import doctor_job, doctor_node, doctor_slurm, doctor_sweeper
+from slurm_gpucheck.review.fleet import read_fleet
+from slurm_gpucheck.review.optional_history import OptionalHistory
+from slurm_gpucheck.setup import doctor_fleet, doctor_job, doctor_node, doctor_slurm, doctor_sweeper
 from slurm_gpucheck.setup.diagnosis import AS_ROOT, Diagnosis, fault, good, skipped
 from slurm_gpucheck.system.locations import node_name
 
@@ -63,6 +66,9 @@ def _diagnose_cluster(config: Config, has_gpus: bool, test_job: bool) -> Iterato
     yield from doctor_slurm.diagnose_slurm(config, slurm, site, has_gpus)
     nodes = slurm.nodes()
     yield from doctor_sweeper.diagnose_sweeper(config.section(SweeperSettings), slurm, site, nodes)
+    with OptionalHistory() as history:
+        fleet = read_fleet(config, slurm, history, time.time())
+    yield from doctor_fleet.diagnose_fleet(fleet)
     if not test_job:
         yield skipped(doctor_job.CHECK, "not tried, as asked")
     elif not doctor_slurm.may_administer(site):

@@ -10,7 +10,6 @@ from slurm_gpucheck import api
 from slurm_gpucheck.cli.output import json_option, print_json, print_paragraph, print_table
 from slurm_gpucheck.cli.status_orders import print_modes, print_orders, print_overrides
 from slurm_gpucheck.drain.gpu_holds import GUARD_PREFIX
-from slurm_gpucheck.model.results import Status
 from slurm_gpucheck.model.text import span
 from slurm_gpucheck.system.hostlist import fold
 
@@ -33,10 +32,8 @@ def status(as_json: bool) -> None:
     _print_reserved(fleet)
     print_orders(fleet.orders)
     _print_held_back(fleet)
-    blind = [warning for warning in fleet.warnings if warning.status is Status.UNKNOWN]
-    _print_warnings("In service, but a check could not run in the last day:", blind, fleet.time)
-    warnings = [warning for warning in fleet.warnings if warning.status is Status.WARN]
-    _print_warnings("In service, with a warning in the last day:", warnings, fleet.time)
+    _print_unchecked(fleet)
+    _print_warnings("In service, with a warning in the last day:", fleet.warnings, fleet.time)
     _print_footer(fleet)
 
 
@@ -135,6 +132,16 @@ def _print_held_back(fleet: "Fleet") -> None:
         click.echo("\nIn service with a fault, because the drain was held back:")
         rows = [(len(texts), fold(texts), *key, _example(texts)) for key, texts in groups.items()]
         print_table(("COUNT", "NODES", "HELD BACK BY", "CAUSE", "ACTION", "REASON"), rows)
+
+
+def _print_unchecked(fleet: "Fleet") -> None:
+    groups: dict[str, dict[str, str]] = defaultdict(dict)
+    for each in fleet.unchecked:
+        groups[each.kind][each.node] = each.message
+    if groups:
+        click.echo("\nIn service, but not fully checked:")
+        rows = [(len(texts), fold(texts), kind, _example(texts)) for kind, texts in groups.items()]
+        print_table(("COUNT", "NODES", "HOOKS ARE", "WHY"), rows)
 
 
 def _print_warnings(title: str, warnings: Sequence["NodeWarning"], now: float) -> None:

@@ -56,6 +56,9 @@ class SweeperSettings(Section):
     adopt: tuple[str, ...] = setting(
         (), "Others' drain reasons to treat as ours, as globs, such as `Kill task failed*`."
     )
+    roll_call_hours: float = setting(
+        6.0, "Ask each node this often when its hooks last ran, through `srun --no-allocate`. 0: off."
+    )
     lease_seconds: int = setting(
         45, "A standby takes over from a sweeper that has been silent for this long.", least=3, most=3600
     )

@@ -1,4 +1,4 @@
-"""Our two notes in a node's Extra field, which Slurm keeps through a resume and its own rewrites.
+"""Our notes in a node's Extra field, which Slurm keeps through a resume and its own rewrites.
 
 They are keys of a flat JSON object, as Slurm's `extra_constraints` requires. Other keys are kept, and a
 field that holds anything but a JSON object is left alone.
@@ -12,6 +12,7 @@ from slurm_gpucheck.slurm.model import Node
 
 REASON = "gpucheck_reason"  # a copy of our drain reason, for when Slurm overwrites it
 JOURNAL = "gpucheck_journal"  # the node's journal has entries that the history lacks
+BLIND = "gpucheck_blind"  # what keeps the node's hooks from looking
 
 
 def is_usable(node: Node) -> bool:

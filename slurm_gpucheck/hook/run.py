@@ -5,18 +5,16 @@ import time
 
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.general import GateSettings
-from slurm_gpucheck.hook import last_good_config, log
+from slurm_gpucheck.hook import last_good_config, log, markers
 from slurm_gpucheck.hook.main import REQUEUE
-from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.model.errors import ConfigError, GpucheckError
 from slurm_gpucheck.model.results import Action, Finding, Status
-from slurm_gpucheck.node import fast_checks, job_tracking, journal, state
+from slurm_gpucheck.node import fast_checks, job_tracking, journal
 from slurm_gpucheck.node.fast_checks import Outcome
 from slurm_gpucheck.system.child import Send
 from slurm_gpucheck.system.locations import node_name
 from slurm_gpucheck.vendors import Readers
 
-PUBLISHED = "published"  # a file of the node's state: the verdict that its Comment shows
-UNANNOUNCED = "unannounced"  # another: the sweeper could not be told that the journal has grown
 _PRIORITIES = {Status.FAIL: log.ERROR, Status.UNKNOWN: log.ERROR, Status.WARN: log.WARNING}
 
 
@@ -47,13 +45,16 @@ def run_hook(phase: str, readers: Readers, started: float, deadline: float, send
                 say(priority, f"{finding.status}: {finding.message} [{finding.check}]")
         _keep_evidence(outcome)
         try:
-            has_news = outcome.new_entries or (phase == "periodic" and _has_marker(UNANNOUNCED))
+            has_news = outcome.new_entries or (
+                phase == "periodic" and bool(markers.read(markers.UNANNOUNCED))
+            )
             has_a_fault = bool(report.failures) or any(finding.observed for finding in report.findings)
-            if has_news or has_a_fault or _has_marker(PUBLISHED):
+            if has_news or has_a_fault or markers.read(markers.PUBLISHED):
                 from slurm_gpucheck.hook.verdict import Verdict  # the healthy path never loads Slurm's side
 
                 verdict = Verdict(config, phase, job, deadline, say, lambda: send(("exit", REQUEUE)))
                 verdict.act_on(report, has_news)
+            _show_blindness(config, phase, _gap_in(config, outcome), deadline)
         finally:
             if "metrics" in config.tables:
                 from slurm_gpucheck.hook.textfile import write_textfile
@@ -61,6 +62,8 @@ def run_hook(phase: str, readers: Readers, started: float, deadline: float, send
                 write_textfile(config, report, phase, time.monotonic() - started)
     except GpucheckError as error:
         say(log.ERROR, f"unknown: {error}")
+        if isinstance(error, ConfigError):
+            _show_blindness(Config(), phase, Finding("config", Status.UNKNOWN, str(error)), deadline)
     finally:
         if lines:
             log.to_syslog(lines)
@@ -73,8 +76,22 @@ def _keep_evidence(outcome: Outcome) -> None:
         evidence.save_failure(outcome.snapshot)
 
 
-def _has_marker(file: str) -> bool:
-    return os.path.exists(state.path_of(file))
+def _gap_in(config: Config, outcome: Outcome) -> Finding | None:
+    """The first check that could not look. Just after a boot, links that are still starting are no gap."""
+    if outcome.snapshot.uptime < config.section(GateSettings).boot_grace_seconds:
+        return None
+    return next((f for f in outcome.report.findings if f.status is Status.UNKNOWN and not f.job), None)
+
+
+def _show_blindness(config: Config, phase: str, gap: Finding | None, deadline: float) -> None:
+    """Some checks run only in the periodic hook, so no other hook can end a blindness that it has found."""
+    found_in = markers.read(markers.BLIND)
+    has_begun = gap is not None and not found_in
+    has_ended = gap is None and bool(found_in) and (found_in != "periodic" or phase == "periodic")
+    if has_begun or has_ended:
+        from slurm_gpucheck.hook import blindness
+
+        blindness.show(config, phase, gap, deadline)
 
 
 def _check(config: Config, phase: str, readers: Readers, deadline: float) -> Outcome | None:

@@ -1,6 +1,5 @@
 """Acting on a hook's report in Slurm: the drain or the comment in its place, and word of new warnings."""
 
-import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,17 +7,14 @@ from contextlib import suppress
 from slurm_gpucheck.config import Config, by_node
 from slurm_gpucheck.drain import extra
 from slurm_gpucheck.drain.door import Door, Outcome
-from slurm_gpucheck.hook import log
-from slurm_gpucheck.hook.run import PUBLISHED, UNANNOUNCED
+from slurm_gpucheck.hook import log, markers
+from slurm_gpucheck.hook.markers import PUBLISHED, UNANNOUNCED
 from slurm_gpucheck.model.errors import SlurmError
 from slurm_gpucheck.model.reason import PREFIX, Reason, Withheld
 from slurm_gpucheck.model.results import Finding, Report, Status
 from slurm_gpucheck.model.snapshot import Job
-from slurm_gpucheck.node import state
 from slurm_gpucheck.slurm import backends
 from slurm_gpucheck.slurm.interface import Slurm
-from slurm_gpucheck.system import sysfs
-from slurm_gpucheck.system.files import write_atomically
 
 _DRAIN_SECONDS = 12.0  # more than the 10 s in which Slurm's commands give up by themselves
 _NOTE_SECONDS = 3.0  # a comment or a note is not worth a slow prolog
@@ -41,7 +37,7 @@ class Verdict:
 
     def act_on(self, report: Report, journal_grew: bool) -> None:
         if journal_grew:
-            _keep(UNANNOUNCED, "yes")
+            markers.write(UNANNOUNCED, "yes")
         observed = tuple(finding for finding in report.findings if finding.observed)
         enforced = tuple(f for f in report.failures if by_node.enforces(self.config, f.check))
         if enforced:
@@ -61,7 +57,7 @@ class Verdict:
         except SlurmError as error:
             self.say(log.NOTICE, f"the sweeper has not been told of this yet: {error}")
         else:
-            _keep(UNANNOUNCED, "")
+            markers.write(UNANNOUNCED, "")
 
     def _door(self, seconds: float) -> Door:
         deadline = min(self.deadline - 0.5, time.monotonic() + seconds)
@@ -72,7 +68,7 @@ class Verdict:
         outcome, reason, node, why = door.drain(report)
         if outcome is Outcome.HELD_BACK:
             self.say(log.WARNING, f"{why}: would drain: {reason}")
-            _keep(PUBLISHED, why)
+            markers.write(PUBLISHED, why)
             return
         if outcome is Outcome.UNDER_TEST:
             self.say(log.NOTICE, "not draining: the sweeper is testing this node")
@@ -88,7 +84,7 @@ class Verdict:
             if self.job:  # an epilog is too late: Slurm refuses to update a job that has ended
                 self._tell_owner(door.slurm, self.job.id, node.name, reason)
         door.show_withheld(node, None)
-        _keep(PUBLISHED, "")
+        markers.write(PUBLISHED, "")
 
     def _tell_owner(self, slurm: Slurm, job_id: str, name: str, reason: Reason) -> None:
         """srun prints the message. A batch job has no output yet, so its owner has only the comment."""
@@ -102,26 +98,17 @@ class Verdict:
         """Slurm is called only when the verdict changes."""
         self.say(log.WARNING, f"observe: would drain: {reason}")
         verdict = f"observe {reason.word} {reason.check}"
-        if sysfs.text(state.path_of(PUBLISHED)) != verdict:
+        if markers.read(PUBLISHED) != verdict:
             door = self._door(_NOTE_SECONDS)
             is_shown = door.show_withheld(door.slurm.node(name), Withheld("observe", reason))
-            _keep(PUBLISHED, verdict if is_shown else "")
+            markers.write(PUBLISHED, verdict if is_shown else "")
 
     def _clear_comment(self, name: str) -> None:
-        if os.path.exists(state.path_of(PUBLISHED)):
+        if markers.read(PUBLISHED):
             door = self._door(_NOTE_SECONDS)
             door.show_withheld(door.slurm.node(name), None)
-            _keep(PUBLISHED, "")
+            markers.write(PUBLISHED, "")
 
 
 def _failing(report: Report, faults: tuple[Finding, ...]) -> Report:
     return report._replace(findings=tuple(fault._replace(status=Status.FAIL) for fault in faults))
-
-
-def _keep(file: str, text: str) -> None:
-    """Writes a marker in the node's state, or removes it if the text is empty."""
-    with suppress(OSError):
-        if text:
-            write_atomically(state.path_of(file), text)
-        else:
-            os.unlink(state.path_of(file))

@@ -38,6 +38,14 @@ def read(since: float) -> dict[str, list[float]]:
     return seconds
 
 
+def seconds_since_last() -> float | None:
+    """None if no hook has ever run here."""
+    for name in (_FILE, _OLDER_FILE):
+        with suppress(FileNotFoundError):
+            return time.time() - os.stat(state.path_of(name)).st_mtime
+    return None
+
+
 def _age_of(pid: int) -> float:
     """The kernel rounds a process's start down to a tick, so this is up to 10 ms too long."""
     with open(f"/proc/{pid}/stat", "rb") as file:

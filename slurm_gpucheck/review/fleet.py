@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.drain import overrides
 from slurm_gpucheck.drain.breaker import Breaker
+from slurm_gpucheck.history.topics import SILENT
 from slurm_gpucheck.model.reason import Withheld
 from slurm_gpucheck.model.results import SCHEMA, Status
 from slurm_gpucheck.review import gaps
@@ -15,6 +16,7 @@ from slurm_gpucheck.review.orders import Orders, read_orders
 from slurm_gpucheck.review.outage import Outage, is_out, outage_of
 from slurm_gpucheck.review.recent_warnings import NodeWarning, recent_warnings
 from slurm_gpucheck.review.sweeper_state import SweeperState, read_sweeper_state
+from slurm_gpucheck.review.unchecked import Unchecked, unchecked_among
 from slurm_gpucheck.slurm.interface import Slurm
 from slurm_gpucheck.slurm.model import Node, Reservation
 from slurm_gpucheck.system.hostlist import expand, natural_order
@@ -51,6 +53,7 @@ class Fleet(NamedTuple):
     overrides_hidden: bool  # if so, an empty `overrides` proves nothing
     not_known: Sequence[str]  # what could not be read, each with its cure
     orders: Orders = Orders()
+    unchecked: Sequence[Unchecked] = ()  # among those that are not out
 
     @property
     def totals(self) -> Totals:
@@ -70,7 +73,7 @@ class Fleet(NamedTuple):
             return Status.FAIL
         if self.out or self.held_back or self.orders.held_gpus:
             return Status.WARN
-        if self.overrides_hidden or any(warning.status is Status.UNKNOWN for warning in self.warnings):
+        if self.overrides_hidden or self.unchecked:
             return Status.UNKNOWN
         return Status.PASS
 
@@ -87,6 +90,7 @@ class Fleet(NamedTuple):
                 for node, held in self.held_back.items()
             ],
             "warnings": [warning.to_json() for warning in self.warnings],
+            "unchecked": [each._asdict() for each in self.unchecked],
             "overrides": [
                 {
                     "check": override.check or None,
@@ -136,6 +140,7 @@ def read_fleet(config: Config, slurm: Slurm, history: OptionalHistory, now: floa
         sweeper=sweeper,
         overrides_hidden=hidden,
         not_known=not_known,
+        unchecked=unchecked_among(not_out.values(), history.read(lambda reader: reader.notes(SILENT))),
         orders=read_orders(config, nodes, reservations, now),
     )
 

@@ -29,6 +29,7 @@ class Workers:
         self.context, self.pool, self.wake = context, pool, wake
         self.running: list[Work] = []
         self.errors = 0
+        self.started = context.now()
         self.horizon: float | None = None  # for `--once`: what falls due after this waits for another run
         self._last_tried: dict[tuple[str, str], float] = {}  # by kind and subject
 
