@@ -32,13 +32,13 @@ def judging():
     for state, (usual, odd) in jobs.items():
         nodes = simulated.job(usual, {CULPRIT: odd} if odd else {}, size=RANKS, ranks_a_node=8)
         answers = json.dumps(codec.encode(nodes))
-        began = time.perf_counter()
+        began = time.process_time()
         nodes = codec.decode(list[NodeSample], json.loads(answers))
-        decoded = time.perf_counter()
+        decoded = time.process_time()
         diagnosis = judge(nodes)
-        judged = time.perf_counter()
+        judged = time.process_time()
         assert verdict(diagnosis.to_json()) == (state, [CULPRIT] if odd else [])
-        print(f"{RANKS:,} simulated ranks, {state}: judged in {judged - decoded:.2f} s", end=" ")
+        print(f"{RANKS:,} simulated ranks, {state}: judged in {judged - decoded:.2f} s of CPU", end=" ")
         print(f"({decoded - began:.2f} s more to decode their samples)")
 
 
