@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 # A module of this package -> the names that it exports.
 _EXPORTS = {
+    "acceptance": ["acceptance"],
     "baseline": ["baseline_compare", "baseline_save"],
     "bundle": ["bundle"],
     "check": ["check", "replay", "replay_folder"],
@@ -27,6 +28,7 @@ _EXPORTS = {
     "install": ["install"],
     "job": ["job", "job_files", "job_page"],
     "learn": ["learn"],
+    "notify": ["notify"],
     "overrule": ["burn_in", "hold", "pause", "release", "silence"],
     "parse": ["parse", "parse_text", "tool_names"],
     "reboot": ["cancel_reboot", "reboot"],
@@ -40,6 +42,7 @@ _EXPORTS = {
 }
 
 if TYPE_CHECKING:
+    from slurm_gpucheck.api.acceptance import acceptance as acceptance
     from slurm_gpucheck.api.baseline import baseline_compare as baseline_compare
     from slurm_gpucheck.api.baseline import baseline_save as baseline_save
     from slurm_gpucheck.api.bundle import bundle as bundle
@@ -63,6 +66,7 @@ if TYPE_CHECKING:
     from slurm_gpucheck.api.job import job_files as job_files
     from slurm_gpucheck.api.job import job_page as job_page
     from slurm_gpucheck.api.learn import learn as learn
+    from slurm_gpucheck.api.notify import notify as notify
     from slurm_gpucheck.api.overrule import burn_in as burn_in
     from slurm_gpucheck.api.overrule import hold as hold
     from slurm_gpucheck.api.overrule import pause as pause

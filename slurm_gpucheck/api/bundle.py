@@ -13,6 +13,8 @@ from slurm_gpucheck.deep.registry import all_deep_checks
 from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.model.results import SCHEMA
 from slurm_gpucheck.remote.steps import Steps
+from slurm_gpucheck.remote.task import R, Task
+from slurm_gpucheck.review.bug_report import PROGRAM, SECONDS, RunBugReport
 from slurm_gpucheck.review.bundle import Dossier, archive, contents
 from slurm_gpucheck.review.optional_history import OptionalHistory
 from slurm_gpucheck.review.readings import ReadHardware, Reading
@@ -47,9 +49,16 @@ class BundleResult(NamedTuple):
 
 
 def bundle(
-    node: str, output: str | os.PathLike[str] | None = None, *, config: Config | None = None
+    node: str,
+    output: str | os.PathLike[str] | None = None,
+    *,
+    bug_report: bool = True,
+    config: Config | None = None,
 ) -> BundleResult:
-    """Writes the archive, by default as gpucheck-NODE-TIME.tar.gz. It works with the GPU or the node dead."""
+    """Writes the archive, by default as gpucheck-NODE-TIME.tar.gz. It works with the GPU or the node dead.
+
+    With `bug_report`, it runs nvidia-bug-report.sh where the node has it, which can take minutes.
+    """
     if hostlist.expand(node) != [node]:
         raise GpucheckError("name one node")
     config, now = config or load_config(), time.time()
@@ -60,13 +69,14 @@ def bundle(
         measurements = history.read(lambda reader: reader.measurements(nodes=[node], limit=_MOST_ROWS))
     not_known = [history.problem] if history.problem else []
     try:
-        readings = [*_read_now(config, node), *readings]
+        readings = [*_run_on(node, ReadHardware(), _READ_SECONDS, config), *readings]
     except GpucheckError as error:
         if not readings and not events:
             raise GpucheckError(
                 f"the history has nothing on {node}, and it cannot be read now: {error}"
             ) from None
         not_known.append(f"The node cannot be read now, so all is from the history: {error}")
+        bug_report = False
     readings.sort(key=lambda reading: (reading.label != "now", -reading.time))
     if readings and all(reading.gpus_hidden for reading in readings):
         not_known.append(f"Slurm hides the GPUs, so their counters are missing. Run this on {node} itself.")
@@ -75,18 +85,23 @@ def bundle(
     built_in |= {name for name, check in all_deep_checks(config).items() if check.built_in}
     hardware_checks = built_in - _CHECKS_ABOUT_USERS
     files = contents(Dossier(node, cards, readings, events, measurements), hardware_checks)
+    try:
+        if bug_report and (text := _run_on(node, RunBugReport(), SECONDS + _READ_SECONDS, config)):
+            files["nvidia-bug-report.log"] = text
+    except GpucheckError as error:
+        not_known.append(f"{PROGRAM} is left out: {error}")
     name = f"gpucheck-{node}-{time.strftime('%Y%m%d-%H%M%S')}"
     path = Path(output or f"{name}.tar.gz")
     write_bytes(path, archive(name, files, now))
     return BundleResult(node, path, list(files), not_known)
 
 
-def _read_now(config: Config, node: str) -> tuple[Reading, ...]:
+def _run_on(node: str, task: Task[R], seconds: float, config: Config) -> R:
     if node == node_name():
-        return ReadHardware().run(config)
+        return task.run(config)
     if not connect(config).node(node).answers:
         raise GpucheckError("it is down, or does not answer")
-    answer = Steps(config).each([node], ReadHardware(), _READ_SECONDS)[node]
+    answer = Steps(config).each([node], task, seconds)[node]
     if answer.value is None:
         raise GpucheckError(answer.problem)
     return answer.value

@@ -21,7 +21,7 @@ class Comparison(NamedTuple):
         return 100 * (self.sample.measurement.value / self.expected - 1)
 
     def __str__(self) -> str:
-        name, value, unit, device, _ = self.sample.measurement
+        name, value, unit, device, *_ = self.sample.measurement
         on_device = f" ({device})" if device else ""
         return (
             f"{name} {value:,.6g} {unit}{on_device}, "

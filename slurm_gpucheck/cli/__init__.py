@@ -16,6 +16,7 @@ from slurm_gpucheck.model.text import one_line
 
 # Command -> its module in this package, where a function of the command's name defines it.
 COMMANDS = {
+    "acceptance": "acceptance",
     "baseline": "baseline",
     "bundle": "bundle",
     "burn-in": "overrule",
@@ -32,6 +33,7 @@ COMMANDS = {
     "install": "install",
     "job": "job",
     "learn": "learn",
+    "notify": "notify",
     "parse": "parse",
     "pause": "overrule",
     "reboot": "overrule",

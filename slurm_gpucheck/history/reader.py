@@ -140,7 +140,9 @@ class HistoryReader:
         where, values = _where({_among("node", nodes): _one_or_json(nodes), **given})
         time = "max(time)" if latest else "time"
         group = 'GROUP BY node, "check", name, device' if latest else ""
-        columns = f'{time}, node, run, name, value, unit, device, "check"'
+        with self._guarded():
+            floor = "NULL" if checked_version(self._connection, self.path) == 1 else "floor"
+        columns = f'{time}, node, run, name, value, unit, device, "check", {floor}'
         order = "ORDER BY 1 DESC, rowid DESC LIMIT ?"
         rows = self.query(f"SELECT {columns} FROM measurements {where} {group} {order}", *values, limit or -1)
         return [Measured(time, node, Measurement(*rest), run) for time, node, run, *rest in reversed(rows)]

@@ -24,7 +24,7 @@ CREATE TABLE IF NOT EXISTS incidents (node TEXT PRIMARY KEY, fields TEXT NOT NUL
 
 CREATE TABLE IF NOT EXISTS measurements (
     time REAL NOT NULL, node TEXT NOT NULL, run INTEGER, name TEXT NOT NULL, value REAL, unit TEXT NOT NULL,
-    device TEXT, "check" TEXT
+    device TEXT, "check" TEXT, floor REAL
 );
 CREATE INDEX IF NOT EXISTS measurements_by_node ON measurements (node, time);
 CREATE INDEX IF NOT EXISTS measurements_by_time ON measurements (time);

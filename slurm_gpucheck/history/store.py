@@ -47,6 +47,7 @@ class History(HistoryReader):
                 incidents = self.incidents()
                 self.query("ALTER TABLE records RENAME TO incidents")
                 self.query("DELETE FROM incidents")
+                self.query("ALTER TABLE measurements ADD COLUMN floor REAL")
                 self.query(f"PRAGMA user_version = {VERSION}")
                 self.save(*incidents.values())
 

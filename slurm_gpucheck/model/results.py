@@ -88,6 +88,7 @@ class Measurement(NamedTuple):
     unit: str
     device: str | None = None
     check: str | None = None
+    floor: float | None = None  # the least that would have passed, where the check has such a limit
 
 
 class GpuIdentity(NamedTuple):

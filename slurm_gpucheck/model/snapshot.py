@@ -178,6 +178,7 @@ class Host(NamedTuple):
     fabric_manager: int | None = None  # its pid; 0 if it is not running; None if none is needed
     edac: dict[str, int] = {}  # such as mc0/ue_count
     mounts: dict[str, str] = {}  # required path -> ok, missing, hung or an error's text
+    chassis_serial: str = ""  # only root may read it
 
 
 class Process(NamedTuple):

@@ -8,6 +8,8 @@ from slurm_gpucheck.model.snapshot import Host
 from slurm_gpucheck.system import sysfs
 from slurm_gpucheck.system.locations import rooted
 
+_NO_SERIAL = ("default string", "not specified", "to be filled by o.e.m.", "none", "n/a", "0123456789")
+
 
 def boot_id() -> str:
     return sysfs.text(rooted("/proc/sys/kernel/random/boot_id")) or ""
@@ -27,6 +29,15 @@ def product() -> str:
     return sysfs.text(rooted("/sys/class/dmi/id/product_name")) or ""
 
 
+def chassis_serial() -> str:
+    """Where the maker has left a placeholder there, the system's serial is the one on the label."""
+    for file in ("chassis_serial", "product_serial"):
+        serial = sysfs.text(rooted(f"/sys/class/dmi/id/{file}")) or ""
+        if serial and serial.lower() not in _NO_SERIAL:
+            return serial
+    return ""
+
+
 def loaded_modules(names: Iterable[str]) -> tuple[str, ...]:
     """Those of these kernel modules that are loaded. The long list is read only if sysfs lacks one."""
     wanted = list(dict.fromkeys(names))
@@ -43,6 +54,7 @@ def read_host() -> Host:
     counts = {file: sysfs.number(f"{controllers}/{file}") for file in files}
     return Host(
         product=product(),
+        chassis_serial=chassis_serial(),
         kernel=sysfs.text(rooted("/proc/sys/kernel/osrelease")) or "",
         edac={file: count for file, count in counts.items() if count is not None},
     )

@@ -4,6 +4,7 @@ import io
 import json
 import tarfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from slurm_gpucheck import __version__
@@ -12,6 +13,7 @@ from slurm_gpucheck.model.results import SCHEMA, GpuIdentity
 from slurm_gpucheck.model.text import clock, one_line
 from slurm_gpucheck.probes import saved
 from slurm_gpucheck.review.anonymous import without_process_names
+from slurm_gpucheck.review.problem_statement import problem_statement
 from slurm_gpucheck.review.readings import Reading
 
 _SECTIONS = ("node", "boot_id", "uptime", "driver", "gpus", "pci", "network", "host", "kernel")
@@ -35,19 +37,32 @@ class Dossier(NamedTuple):
 def contents(dossier: Dossier, hardware_checks: Collection[str]) -> dict[str, str]:
     """By file name. The messages of other checks are left out, since they may quote a user or a path."""
     events = [_shareable(event, hardware_checks) for event in _all_events(dossier)]
-    kernel_lines = [
-        event.line for reading in reversed(dossier.readings) for event in reading.snapshot.kernel.events
-    ]
-    kernel_lines += [line for event in events if event.check in ("xid", "sxid") for line in event.evidence]
-    kernel_log = dict.fromkeys(without_process_names(line) for line in kernel_lines)
     figures = [{"time": clock(each.time)} | each.measurement._asdict() for each in dossier.measurements]
     return {
         "summary.txt": "".join(f"{one_line(line)}\n" for line in _summary(dossier, events)),
-        "kernel.log": "".join(f"{one_line(line)}\n" for line in kernel_log),
+        "kernel.log": "".join(f"{one_line(line)}\n" for line in _kernel_log(dossier, events)),
         "states.json": _document([_state_json(reading) for reading in dossier.readings]),
         "history.json": _document([_event_json(event) for event in events]),
         "measurements.json": _document(figures),
     }
+
+
+def _kernel_log(dossier: Dossier, events: Sequence[Event]) -> Iterator[str]:
+    """A line has the time at which the kernel logged it, or else that at which a check found it."""
+    logged: dict[tuple[str, str], float] = {}  # by boot and line
+    for reading in reversed(dossier.readings):
+        node = reading.snapshot
+        for record in node.kernel.events:
+            moment = reading.time - node.uptime + record.first
+            logged.setdefault((node.boot_id, without_process_names(record.line)), moment)
+    lines = [(moment, line) for (_, line), moment in logged.items()]
+    known = {line for _, line in lines}
+    for event in events:
+        if event.check in ("xid", "sxid"):
+            lines += [(event.time, line) for line in event.evidence if line not in known]
+            known.update(event.evidence)
+    for moment, line in sorted(lines):
+        yield f"{datetime.fromtimestamp(moment).astimezone():%Y-%m-%d %H:%M:%S %z} {line}"
 
 
 def archive(folder: str, files: Mapping[str, str], time: float) -> bytes:
@@ -104,15 +119,20 @@ def _document(rows: Sequence[Mapping[str, Any]]) -> str:
 
 
 def _summary(dossier: Dossier, events: Sequence[Event]) -> Iterator[str]:
-    yield f"Node {dossier.node}, by slurm-gpucheck {__version__}"
+    serials = (reading.snapshot.host.chassis_serial for reading in dossier.readings)
+    cards = _gpu_facts(dossier)
+    yield f"Problem with node {dossier.node}, chassis serial {next(filter(None, serials), 'not known')}"
+    yield from (f"  {line}" for line in problem_statement(events, cards))
+    yield ""
+    yield f"Written by slurm-gpucheck {__version__}"
     if dossier.readings:
         newest = dossier.readings[0]
         node = newest.snapshot
         software = f"kernel {node.host.kernel}, driver {node.driver.version}"
-        yield f"Read {clock(newest.time)}: {node.host.product}, {software}"
+        yield f"Read {clock(newest.time)}: {node.host.product or 'unknown product'}, {software}"
         for port in node.network.ports:
             yield f"NIC {port.device}: firmware {port.firmware}, {port.state}"
-    for address, facts in sorted(_gpu_facts(dossier).items()):
+    for address, facts in sorted(cards.items()):
         yield ""
         yield f"GPU {address}"
         yield from (f"  {key}: {value}" for key, value in facts.items())

@@ -92,7 +92,8 @@ def save(folder: Path, request: Request, nodes: Sequence[str], partition: str, o
     from slurm_gpucheck.scan import plots  # Matplotlib is slow to import
 
     results = document(outcome, folder)
-    samples = [[*sample.measurement, sample.profile, sample.nodes, sample.node] for sample in outcome.samples]
+    # The format has a measurement without its floor.
+    samples = [[*each.measurement[:5], each.profile, each.nodes, each.node] for each in outcome.samples]
     parameters = request._replace(tables=outcome.tables).to_json()
     parameters |= {"nodes": hostlist.fold(nodes), "partition": partition, "version": __version__}
     with _writing(folder):

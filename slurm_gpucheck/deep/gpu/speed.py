@@ -42,16 +42,17 @@ class SpeedJudge(NamedTuple):
     ) -> Verdicts:
         """`peers_may_differ` is why a healthy GPU may be as slow as half its peers, which then only warns."""
         for gpu, value in figures:
-            yield Measurement(name, value, unit, gpu.address)
             others = [figure for peer, figure in figures if peer is not gpu and peer.name == gpu.name]
             usual, floor = median(others or [0]), self.floor(gpu, floor_key)
             text = f"is slow: {name.replace('_', ' ')} {value:,.0f} {unit}"
-            is_behind = value < usual * (1 - self.peer_percent / 100)
-            if is_behind and (not peers_may_differ or value < usual / 2):
+            close_to_peers = usual * (1 - self.peer_percent / 100)
+            least_by_peers = min(close_to_peers, usual / 2) if peers_may_differ else close_to_peers
+            yield Measurement(name, value, unit, gpu.address, floor=max(floor, least_by_peers) or None)
+            if value < least_by_peers:
                 yield fail(gpu, f"{text}, its peers {usual:,.0f}", Action.INSPECT)
             elif value < floor:
                 yield fail(gpu, f"{text}, floor {floor:,.0f}", Action.INSPECT)
-            elif is_behind:
+            elif value < close_to_peers:
                 yield warn(gpu, f"{text}, its peers {usual:,.0f}; {peers_may_differ}")
 
 
@@ -68,7 +69,7 @@ def judge_pcie(loaded: Sequence[tuple[Gpu, Readings]], expected: int) -> Verdict
     """An idle link drops its generation, so only the best reading under load counts."""
     best = [(gpu, max(load.pcie_generation)) for gpu, load in loaded if load.pcie_generation]
     for gpu, generation in best:
-        yield Measurement("pcie_generation", generation, "", gpu.address)
+        yield Measurement("pcie_generation", generation, "", gpu.address, floor=expected or None)
         peers = max(other for peer, other in best if peer.name == gpu.name)
         if generation < expected:
             yield fail(gpu, f"runs PCIe Gen{generation} under load, expected Gen{expected}", Action.INSPECT)

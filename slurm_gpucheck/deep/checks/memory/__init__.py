@@ -74,7 +74,7 @@ def _verdicts(results: GpuResults[MemoryResult], speeds: SpeedJudge) -> Verdicts
     for gpu, result in results.finished:
         coverage = result.tested / result.free
         yield Measurement("memory_tested", result.tested / 1e9, "GB", gpu.address)
-        yield Measurement("memory_coverage", 100 * coverage, "%", gpu.address)
+        yield Measurement("memory_coverage", 100 * coverage, "%", gpu.address, floor=100 * _LEAST_COVERAGE)
         if result.wrong:
             first = result.examples[0].partition(":")[0]
             text = f"memory has {result.wrong:,} bad word(s), the first at {first}"
