@@ -80,24 +80,19 @@ class HeldNode:
         Returns why the node stays closed, or nothing.
         """
         wanted = {hold.slurm_index for hold in holds}
-        kept = self._holders_of(wanted)
+        problem = ""
         starts: list[JobStart] = []
         try:
-            if missing := wanted - kept.keys():
+            if missing := wanted - self._holders_of(wanted).keys():
                 self.raise_guard(holds)
-                in_use = self.slurm.gpus_in_use(self.name)
-                if missing & in_use and not wanted <= self._holders_of(wanted).keys():
-                    return "a job is using that GPU"
-                node = node._replace(partitions=self.slurm.sharing_partitions(node.partitions))
-                for _ in range(node.gpus - len(in_use)):
-                    starts.append(JobStart(self.slurm, self._request(node, holds)))
-                    starts[-1].submit()
-                kept = self._await(starts, wanted, is_stopped)
+                starts = self._one_for_each_free_gpu(node, holds, missing)
+                problem = self._start(starts, wanted, is_stopped)
         finally:
-            spare = {job.id for job in self._holders()} | {start.job_id for start in starts if start.job_id}
-            self.slurm.cancel(sorted(spare - {job.id for job in self._holders_of(wanted).values()}))
+            ours = {job.id for job in self._holders()} | {start.job_id for start in starts if start.job_id}
+            kept = self._holders_of(wanted)
+            self.slurm.cancel(sorted(ours - {job.id for job in kept.values()}))
         if wanted - kept.keys():
-            return self._why_not_started(starts)
+            return problem or "a job is using that GPU"
         self._lower_guard([job.id for job in kept.values()])
         for hold in holds:
             self._outlast(kept[hold.slurm_index], hold.until)
@@ -108,26 +103,35 @@ class HeldNode:
         if holder.start and holder.end and holder.end < until:
             self.slurm.set_time_limit(holder.id, math.ceil((until - holder.start) / 60))
 
-    def _await(
-        self, starts: list[JobStart], wanted: set[int], is_stopped: Callable[[], bool]
-    ) -> dict[int, Job]:
+    def _one_for_each_free_gpu(
+        self, node: Node, holds: Sequence[GpuHold], missing: set[int]
+    ) -> list[JobStart]:
+        count, indices = self.slurm.gpus_in_use(self.name)
+        if missing <= indices:
+            return []
+        request = self._request(
+            node._replace(partitions=self.slurm.sharing_partitions(node.partitions)), holds
+        )
+        return [JobStart(self.slurm, request) for _ in range(node.gpus - count)]
+
+    def _start(self, starts: Sequence[JobStart], wanted: set[int], is_stopped: Callable[[], bool]) -> str:
+        """Waits until the wanted GPUs are ours, or all the jobs run. Returns why some did not start."""
+        for start in starts:
+            start.submit()
         began, waiting = time.monotonic(), starts
-        while True:
-            waiting = [start for start in waiting if self._is_waiting(start)]
-            kept, waited = self._holders_of(wanted), time.monotonic() - began
-            if wanted <= kept.keys() or not waiting or waited > _START_SECONDS or is_stopped():
-                return kept
+        while waiting and not wanted <= self._holders_of(wanted).keys():
+            waited = time.monotonic() - began
+            if waited > _START_SECONDS or is_stopped():
+                return f"the job that is to keep that GPU has not started ({waiting[0].waits_for})"
             time.sleep(poll_seconds(waited))
+            waiting = [start for start in waiting if self._is_waiting(start)]
+        if any(len(self.slurm.gpus_of_job(job.id)) > 1 for job in self._holders()):
+            return "Slurm gives each job on this node all of its GPUs"
+        return ""
 
     def _is_waiting(self, start: JobStart) -> bool:
         job = self.slurm.job(start.job_id)
         return job is not None and job.state in ("pending", "configuring") and not start.is_running()
-
-    def _why_not_started(self, starts: Sequence[JobStart]) -> str:
-        if any(len(self.slurm.gpus_of_job(start.job_id)) > 1 for start in starts):
-            return "Slurm gives each job on this node all of its GPUs"
-        reason = next((start.waits_for for start in starts if start.waits_for), "no core is free")
-        return f"the job that keeps that GPU has not started ({reason})"
 
     def _holders(self) -> list[Job]:
         return [job for job in self.slurm.own_jobs_named(JOB_NAME) if job.nodes == self.name]

@@ -11,7 +11,7 @@ from slurm_gpucheck.drain import overrides
 from slurm_gpucheck.history.model import Event, Kind, Measured
 from slurm_gpucheck.model.errors import SlurmError
 from slurm_gpucheck.model.incident import Stage
-from slurm_gpucheck.model.reason import Reason, Withheld
+from slurm_gpucheck.model.reason import PLANNED, Reason, Withheld
 from slurm_gpucheck.model.results import Action, Finding, Report, Status
 from slurm_gpucheck.review import gaps
 from slurm_gpucheck.review.advice import Advice, advice_for
@@ -164,7 +164,7 @@ def _faults(
         advice = advice_for(finding, name)
         faults.append(Fault(finding, own[0].time, own[-1].time, is_current(own[-1]), advice))
     on_record = {fault.finding.check for fault in faults if fault.current and _is_failure(fault, reason)}
-    if reason and reason.check and reason.check not in on_record:
+    if reason and reason.check and reason.check not in (*on_record, *PLANNED):
         finding = Finding(reason.check, Status.FAIL, reason.text, reason.action or Action.NONE)
         faults.append(Fault(finding, None, None, True, advice_for(finding, name)))
     return sorted(faults, key=_most_urgent_first)

@@ -5,13 +5,14 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from slurm_gpucheck.history.reader import HistoryReader
+from slurm_gpucheck.model.reason import PLANNED
 from slurm_gpucheck.slurm.model import Job
 from slurm_gpucheck.system.hostlist import expand
 
 _DRAIN_WEIGHT = 3
 _CULPRIT_WEIGHT = 2
-# Planned work and a person's hold have no action.
-_DRAINS = "kind = 'drained' AND action IS NOT NULL"
+# Planned work is no fault. Nor is a person's hold, whose check is NULL and so fails this test too.
+_DRAINS = f"kind = 'drained' AND \"check\" NOT IN {PLANNED}"
 # The plus makes SQLite use the index of checks, which is far narrower than that of kinds.
 _XIDS = "\"check\" IN ('xid', 'sxid') AND +kind = 'finding' AND actor = 'hook'"
 

@@ -164,7 +164,8 @@ class Slurm(Protocol):
     def gpus_of_job(self, job_id: str) -> frozenset[int]:
         """For a job of ours on one node."""
 
-    def gpus_in_use(self, node: str) -> frozenset[int]: ...
+    def gpus_in_use(self, node: str) -> tuple[int, frozenset[int]]:
+        """How many jobs have, and which. With a plain gres.conf, Slurm 22.05 does not say which."""
 
     def leave_reservation(self, job_id: str) -> None:
         """The job runs on, and its reservation can be deleted."""

@@ -86,9 +86,9 @@ def test_a_hold_waits_for_a_busy_card_and_ends_at_its_time(cluster):
     for bad, said in (("8", "no GPU '8'"), ("", "no GPU ''"), ("ff:00", "no GPU")):
         assert said in cluster.gpucheck("hold", "n1", f"--gpu={bad}").stderr
     assert "gpucheck-" not in cluster.run("scontrol", "show", "res")
-    job = cluster.submit("--gres=gpu:8", script="sleep 600")
+    job = cluster.submit("--gres=gpu:6", script="sleep 600")
     wait_until(lambda: cluster.job(job) == "RUNNING", "the job")
-    assert "takes no new job" in cluster.gpucheck("hold", "n1", "--gpu=3").stdout
+    assert "a job is using that GPU" in cluster.gpucheck("hold", "n1", "--gpu=3").stdout
     waiting = cluster.submit("--gres=gpu:8")
     cluster.run("scancel", job)
     wait_until(lambda: cluster.job(job) == "CANCELLED", "the job's end")
@@ -125,6 +125,12 @@ def test_only_the_held_cards_faults_are_excused_and_only_while_it_is_held(node):
     hold_on(node)
     node.change(nvml={"3.serial": "999"})
     assert node.check()["status"] == "fail", "a new card is judged"
+
+
+def test_a_prolog_refuses_only_a_job_that_was_given_the_held_card(node):
+    hold_on(node)
+    assert node.check("prolog", SLURM_JOB_ID="7", SLURM_JOB_GPUS="2,4")["status"] == "pass"
+    assert node.check("prolog", SLURM_JOB_ID="8", SLURM_JOB_GPUS="2,3")["reason"].endswith("[gpu-hold]")
 
 
 def test_the_deep_checks_leave_a_held_card_alone(node, simulated_cuda):

@@ -36,6 +36,7 @@ def test_a_rolling_reboot_proves_each_node_in_turn_and_is_no_fault(site):
     assert cluster.gpucheck("reboot", "n[1-3]", "--why=new kernel").returncode == 0
     assert "under way" in cluster.gpucheck("reboot", "n1").stderr
     assert ("n1", "maintenance") in cluster.sweep() and drained_nodes(cluster) == ["n1", "n3"]
+    assert "Fault" not in cluster.gpucheck("why", "n1").stdout
     boot_again(cluster, "n1")
     events = cluster.sweep()
     assert events.index(("n1", "passed")) < events.index(("n1", "resumed")) < events.index(("n2", "drained"))
@@ -51,6 +52,7 @@ def test_a_rolling_reboot_proves_each_node_in_turn_and_is_no_fault(site):
     assert json.loads(cluster.gpucheck("history", "--suspects", "--json").stdout)["suspects"] == []
 
 
+@pytest.mark.slow
 def test_a_rolling_reboot_waits_for_jobs_and_stops_when_nodes_fail(site):
     cluster, messages = with_messages(site, nodes=3, MC_EXTRA_CONF="RebootProgram=/bin/true")
     job = cluster.submit("-wn1", script="sleep 600")
@@ -70,6 +72,7 @@ def test_a_rolling_reboot_waits_for_jobs_and_stops_when_nodes_fail(site):
     assert "reboot issued" not in cluster.reason("n1")
 
 
+@pytest.mark.slow
 def test_a_burn_in_announces_its_end_and_can_wait_for_sign_off(site, simulated_cuda):
     cluster, messages = with_messages(site)
     cluster.env |= simulated_cuda

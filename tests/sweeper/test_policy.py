@@ -124,3 +124,23 @@ def test_a_name_that_nothing_implements_is_an_error():
     with pytest.raises(GpucheckError, match="reboot"):
         remedies.switched_on(situation(remedies=["rebot"]).settings)
     assert remedies.allowed_for(Action.RMA, situation(reset=True, reboot=True).settings) == []
+
+
+def test_a_planned_reboot_comes_before_any_return_and_is_no_offence():
+    planned, at = incident("maintenance rolling reboot [maintenance]"), situation(repeat_limit=1)
+    testing, passed = planned.moved_to(Stage.TESTING), report(("fast", "pass"))
+    assert policy.next_remedy(planned, at).reboots
+    assert policy.conclude(testing, passed, True, 9, at).incident.stage is Stage.WAITING
+    returned = policy.conclude(testing._replace(has_rebooted=True), passed, True, 9, at)
+    assert returned.incident is None and returned.events[0].action is None
+
+
+def test_a_burn_in_that_wants_sign_off_is_held_at_its_last_pass():
+    def after_a_pass(text):
+        testing = incident(f"burn-in {text} [burn-in]", stage=Stage.TESTING)
+        return policy.conclude(testing, report(("fast", "pass")), True, 0, situation())
+
+    assert after_a_pass("0 of 2 passes of 5 s, then sign-off").incident.stage is Stage.WAITING
+    held = after_a_pass("1 of 2 passes of 5 s, then sign-off")
+    assert held.incident.stage is Stage.HELD and Reason.parse(str(held.incident.reason)).needs_a_person
+    assert [event.kind for event in after_a_pass("1 of 2 passes of 5 s").events] == ["burnt-in", "resumed"]

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from slurm_gpucheck.slurm.commands.job_queries import JobQueries
 from slurm_gpucheck.slurm.model import Job
 
+_GPU_COUNT = re.compile(r"(?:^|,)gpu:(?:[^:,]+:)?(\d+)(?=$|[,(])")
 _GPU_INDICES = re.compile(r"(?:^|,)gpu[^,]*?\(IDX:([\d,-]+)\)")
 
 
@@ -15,10 +16,11 @@ class HolderCommands(JobQueries):
         return self._queued_jobs(f"--user={os.getuid()}", f"--name={name}")
 
     def gpus_of_job(self, job_id: str) -> frozenset[int]:
-        return self._indices("GRES", "job", job_id)
+        return _indices(self._detail("GRES", "job", job_id))
 
-    def gpus_in_use(self, node: str) -> frozenset[int]:
-        return self._indices("GresUsed", "node", node)
+    def gpus_in_use(self, node: str) -> tuple[int, frozenset[int]]:
+        used = self._detail("GresUsed", "node", node)
+        return sum(map(int, _GPU_COUNT.findall(used))), _indices(used)
 
     def leave_reservation(self, job_id: str) -> None:
         self.runner.run("scontrol", "update", f"jobid={job_id}", "reservation=")
@@ -36,11 +38,15 @@ class HolderCommands(JobQueries):
         }
         return tuple(name for name in names if name not in exclusive)
 
-    def _indices(self, key: str, kind: str, name: str) -> frozenset[int]:
-        """Of a value such as `gpu:a100:3(IDX:0-1,5),gpu:(null):1(IDX:7)`."""
-        value = re.search(rf"\s{key}=(\S*)", self.runner.run("scontrol", "--details", "show", kind, name))
-        indices: set[int] = set()
-        for listed in _GPU_INDICES.findall(value[1] if value else ""):
-            for first, last in re.findall(r"(\d+)(?:-(\d+))?", listed):
-                indices.update(range(int(first), int(last or first) + 1))
-        return frozenset(indices)
+    def _detail(self, key: str, kind: str, name: str) -> str:
+        found = re.search(rf"\s{key}=(\S*)", self.runner.run("scontrol", "--details", "show", kind, name))
+        return found[1] if found else ""
+
+
+def _indices(gres: str) -> frozenset[int]:
+    """Of a value such as `gpu:a100:3(IDX:0-1,5),gpu:(null):1(IDX:7)`."""
+    indices: set[int] = set()
+    for listed in _GPU_INDICES.findall(gres):
+        for first, last in re.findall(r"(\d+)(?:-(\d+))?", listed):
+            indices.update(range(int(first), int(last or first) + 1))
+    return frozenset(indices)

@@ -19,7 +19,7 @@ from slurm_gpucheck.sweeper.view import View
 from slurm_gpucheck.sweeper.workers import Job
 
 _DUTY = "held GPU"
-_CLOSED_SECONDS = 10.0  # between two tries to open a node that a guard keeps closed
+_CLOSED_SECONDS = 30.0  # between two tries to open a node that a guard keeps closed
 _COMMAND_SECONDS = 15.0  # a guard that is younger may belong to a `hold --gpu` that is still at work
 _CALM_SECONDS = 120.0
 
