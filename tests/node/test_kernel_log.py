@@ -71,7 +71,7 @@ CASES = {
     "a dead drive": ("fail inspect", [DEAD_DRIVE]),
     "a failed array": ("fail inspect", ["md/raid0md0: Disk failure on nvme4n1p1 detected, failing array."]),
     "half a mirror": ("warn", [DEAD_DRIVE, "md/raid1:md0: Disk failure on nvme4n1p1, disabling device."]),
-    "a drive that carries on": ("pass", ["nvme nvme4: I/O tag 22 QID 0 timeout, reset controller"]),
+    "a drive that carries on": ("warn", ["nvme nvme4: I/O tag 22 QID 0 timeout, reset controller"]),
     "ext4": ("fail inspect", ["EXT4-fs (dm-0): Remounting filesystem read-only"]),
     "XFS": ("fail inspect", ["XFS (md0): Log I/O Error (0x2) detected at xlog.  Shutting down filesystem."]),
     "btrfs": ("fail inspect", ["BTRFS info (device sda2: state E): forced readonly"]),
