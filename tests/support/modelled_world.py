@@ -283,6 +283,7 @@ class World:
             self.round(4000)
             if not self.waiting():
                 break
+        self.slurm.power_up(self.slurm.hosts)  # as a user's job would, for a node that is in service
         assert not self.waiting(), "a healthy node stays out, or a fence or a job has leaked"
         return self.seen
 
