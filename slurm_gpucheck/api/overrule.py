@@ -17,7 +17,7 @@ from slurm_gpucheck.drain.overrides import Overrides
 from slurm_gpucheck.history.model import Kind
 from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.model.reason import HELD, PLANNED, RELEASED, STILL_LATCHED, BurnIn, Reason
-from slurm_gpucheck.model.text import clock, suggestion
+from slurm_gpucheck.model.text import clock, counted, suggestion
 from slurm_gpucheck.node import boot_proof, latches
 from slurm_gpucheck.remote.steps import Steps
 from slurm_gpucheck.slurm.interface import Slurm
@@ -89,7 +89,7 @@ def burn_in(
     claims = {node.name: claim for node in selection.nodes if (claim := ownership.our_claim(node))}
     if faulty := [name for name, claim in claims.items() if not claim.burn_in]:
         selection.notices.append(
-            f"{hostlist.fold(faulty)} stay(s) out for a fault or a hold, which a burn-in does not clear"
+            f"{hostlist.fold(faulty)}: out for a fault or a hold, which a burn-in does not clear"
         )
     if unsigned := [name for name, claim in claims.items() if claim.awaits_sign_off]:
         selection.notices.append(f"{hostlist.fold(unsigned)}: passed already; `gpucheck release` signs off")
@@ -100,7 +100,7 @@ def burn_in(
         return None if ownership.our_claim(node) else plan.reason
 
     begun = selection.door.overrule(selection.nodes, reason_for, force)
-    text = f"burn-in: the sweeper runs {passes} pass(es) of {plan.seconds} s"
+    text = f"burn-in: the sweeper runs {counted(passes, 'pass')} of {plan.seconds} s"
     if sign_off:
         text += ", and then waits for you to sign off with `gpucheck release`"
     return selection.recorded(Kind.TESTING, begun, text, why)

@@ -39,7 +39,7 @@ def stats(
 def _print_total(total: Figures) -> None:
     print_paragraph(f"{total.nodes:,} nodes, from {clock(total.since)} to {clock(total.until)}")
     availability = percent(total.availability)
-    if total.availability_without_planned > total.availability:
+    if percent(total.availability_without_planned) != availability:
         availability += f", or {percent(total.availability_without_planned)} without planned work"
     mtbf, mttr = "no incident began", "no incident ended"
     if total.mtbf_hours is not None:

@@ -83,9 +83,10 @@ def _print_state(story: "NodeStory") -> None:
     name, outage = story.name, story.outage
     if outage:
         age = f" for {span(story.time - outage.since)}" if outage.since else ""
-        print_paragraph(f"{name} has been out of service{age}, drained by {outage.owner}.")
+        how = "taken out by Slurm" if outage.by_slurm else f"drained by {outage.owner}"
+        print_paragraph(f"{name} has been out of service{age}, {how}.")
         if not any(fault.current and fault.finding.message in outage.text for fault in story.faults):
-            print_paragraph(outage.text, "Reason: ")
+            print_paragraph(outage.phrase, "Reason: ")
         if outage.slurms_reason:
             print_paragraph(outage.slurms_reason, "Slurm then wrote: ")
         if outage.owed:

@@ -4,12 +4,15 @@ from typing import Any, NamedTuple
 
 from slurm_gpucheck.drain import ownership
 from slurm_gpucheck.model.incident import Incident, Stage
-from slurm_gpucheck.model.reason import RELEASED, TESTING, Reason
+from slurm_gpucheck.model.reason import HELD, PLANNED, RELEASED, TESTING, Reason
 from slurm_gpucheck.model.results import Action, Finding, Report, Status
 from slurm_gpucheck.model.text import span
 from slurm_gpucheck.review.sweeper_state import SweeperState
 from slurm_gpucheck.slurm.model import Node
 from slurm_gpucheck.sweeper import planning
+
+_AFTER_SLURM = "see slurmd's log, mend the cause, then resume it with scontrol"
+_AFTER_A_HOLD = "it stays out until `gpucheck release`"
 
 
 class Outage(NamedTuple):
@@ -59,6 +62,17 @@ class Outage(NamedTuple):
         """The reason without our prefix, its action and its check."""
         return self.reason.text if self.reason else self.node.reason
 
+    @property
+    def phrase(self) -> str:
+        """The text, with the reason's first word where it would be a fragment alone, as `by root` is."""
+        if self.reason and self.reason.word in (HELD, RELEASED, *PLANNED):
+            return f"{self.reason.word} {self.text}".strip()
+        return self.text
+
+    @property
+    def by_slurm(self) -> bool:
+        return not self.ours and ownership.is_taken_out_by_slurm(self.node)
+
     def outlook(self, now: float) -> str:
         """The next step, with its time and what stands in its way."""
         text = self.next_step
@@ -103,13 +117,16 @@ def outage_of(node: Node, incident: Incident | None, sweeper: SweeperState) -> O
     else:
         reason = ownership.our_claim(node, incident.reason if incident else None)
     if reason is None:
-        return Outage(node, None, node.reason_time, "whoever drained it resumes it")
+        step = _AFTER_SLURM if ownership.is_taken_out_by_slurm(node) else "whoever drained it resumes it"
+        return Outage(node, None, node.reason_time, step)
 
     outage = Outage(
         node, reason, node.reason_time, _usual_step(node, reason), owed=tuple(sorted(reason.owed))
     )
     if incident:
         outage = _with_incident(outage, reason, incident)
+    if reason.word == HELD and not outage.owed:
+        outage = outage._replace(next_step=_AFTER_A_HOLD)
     waits_for_a_person = reason.needs_a_person or outage.stage is Stage.HELD
     return outage._replace(lacks_a_sweeper=sweeper.acting is False and not waits_for_a_person)
 

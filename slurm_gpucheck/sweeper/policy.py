@@ -4,6 +4,7 @@ from slurm_gpucheck.history.model import Event, Kind
 from slurm_gpucheck.model.incident import Fault, Incident, Stage, Watch
 from slurm_gpucheck.model.reason import BURN_IN, HELD, BurnIn, Reason
 from slurm_gpucheck.model.results import Action, Report, Status
+from slurm_gpucheck.model.text import counted
 from slurm_gpucheck.node import boot_proof
 from slurm_gpucheck.sweeper import debt, events, remedies
 from slurm_gpucheck.sweeper.remedies import Remedy
@@ -80,14 +81,15 @@ def _after_a_pass(incident: Incident, offences: int, at: Situation) -> Step:
     if is_an_offence and 0 < settings.repeat_limit <= offences + 1:
         why = f"passes, but was drained {offences + 1} times in {settings.repeat_days:g} days"
         return held(incident, at, why)
-    resumed = events.closing(Kind.RESUMED, at.now, incident, f"passed after {incident.tests_run} test(s)")
+    text = f"passed after {counted(incident.tests_run, 'test')}"
+    resumed = events.closing(Kind.RESUMED, at.now, incident, text)
     return Step(None, (resumed._replace(action=reason.word if is_an_offence else None),), must_write=True)
 
 
 def _after_a_burn_in_pass(incident: Incident, progress: BurnIn, at: Situation) -> Step:
     if not progress.is_done:
         return _waiting(incident._replace(reason=progress.reason, due=0, tests_run=0))
-    text = f"passed all {progress.wanted} pass(es) of {progress.seconds} s"
+    text = f"completed {counted(progress.wanted, 'pass')} of {progress.seconds} s"
     if progress.needs_sign_off:
         text += ", and stays out until you sign it off with `gpucheck release`"
         ended = Event(at.now, incident.node, Kind.BURNT_IN, text, BURN_IN)

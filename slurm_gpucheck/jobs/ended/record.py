@@ -92,7 +92,7 @@ def judge_slurm_fault(job: JobDetails, nodes: Sequence[str]) -> Diagnosis | None
 def judge_slurm_end(job: JobDetails) -> Diagnosis:
     """For a job that did not end well, when nothing else says more."""
     if not job.nodes:
-        summary = f"The job is {job.state} and has no nodes, so there is nothing to judge."
+        summary = f"The job ({job.state.upper()}) has had no nodes, so there is nothing to judge."
         return Diagnosis(State.UNKNOWN, Cause.UNKNOWN, Confidence.LOW, summary)
     if job.state in ("timeout", "deadline"):
         advice = (
@@ -104,9 +104,8 @@ def judge_slurm_end(job: JobDetails) -> Diagnosis:
         summary = f"The job was {job.state}. Nothing shows a fault, nor whether it was still at work."
         return Diagnosis(State.UNKNOWN, Cause.NONE, Confidence.MEDIUM, summary)
     if job.state not in ("failed", "completed", "completing", "special_exit"):
-        return Diagnosis(
-            State.UNKNOWN, Cause.UNKNOWN, Confidence.LOW, f"The job is {job.state}, with nothing to judge."
-        )
+        summary = f"Slurm gives the job's state as {job.state.upper()}, and there is nothing to judge."
+        return Diagnosis(State.UNKNOWN, Cause.UNKNOWN, Confidence.LOW, summary)
     summary = "The job ended with an error. Nothing that was read says why, or singles out a rank."
     advice = "If its steps wrote their output elsewhere, add those files with --with PATH."
     return Diagnosis(State.FAILED, Cause.UNKNOWN, Confidence.LOW, summary, (), (advice,))

@@ -1,10 +1,11 @@
 """What the history can say of a fleet's outages, and what it cannot."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from typing import NamedTuple
 
 from slurm_gpucheck.history.model import OUTAGE_NOTES
 from slurm_gpucheck.history.reader import HistoryReader
+from slurm_gpucheck.model.incident import Stage
 from slurm_gpucheck.model.text import clock
 from slurm_gpucheck.review.stats.ledger import Ledger
 from slurm_gpucheck.review.stats.spells import STILL_OUT, HeldGpu, Spell, held_gpus, node_spells
@@ -20,6 +21,7 @@ class Record(NamedTuple):
     held: Sequence[HeldGpu]
     begins: float | None  # None for an empty history
     complete_since: float | None  # before this, only our own drains were recorded
+    under_test: Set[str]  # a test undrains a node behind a fence, so Slurm shows it in service
 
     @classmethod
     def read(cls, history: HistoryReader, nodes: Sequence[Node], since: float) -> "Record":
@@ -27,7 +29,8 @@ class Record(NamedTuple):
         begins = notes.get("begins") or history.query("SELECT min(time) FROM events")[0][0]
         nodes = [node for node in nodes if "future" not in node.states]
         spells = node_spells(history, [node.name for node in nodes], since)
-        return cls(nodes, spells, held_gpus(history), begins, notes.get("complete_since"))
+        under_test = {name for name, each in history.incidents().items() if each.stage is Stage.TESTING}
+        return cls(nodes, spells, held_gpus(history), begins, notes.get("complete_since"), under_test)
 
     def ledger(self, nodes: Sequence[Node]) -> Ledger:
         return Ledger({node.name: node.gpus for node in nodes}, self.spells, self.held)
@@ -49,7 +52,7 @@ class Record(NamedTuple):
         out_now = {node.name for node in self.nodes if node.out_of_service}
         if unrecorded := out_now - on_record:
             yield f"The sweeper has not yet recorded the present outage of {_named(unrecorded)}."
-        if returned := on_record - out_now:
+        if returned := on_record - out_now - self.under_test:
             yield f"No return is on record for {_named(returned)}, so the outage counts until now."
 
 
