@@ -134,7 +134,7 @@ def check_halfway(site):
     rows = {row["node"]: row for row in status["nodes"]}
     for node in set(OPEN_INCIDENTS) - {RMA}:
         assert rows[node]["upgrade"] == "node", rows[node]
-        assert node == REBOOTING or "upgrade gpucheck on the node" in rows[node]["next_step"], rows[node]
+        assert "upgrade gpucheck on the node" in rows[node]["next_step"], rows[node]
     assert [override["check"] for override in status["overrides"]] == ["nvlink"]
 
 
