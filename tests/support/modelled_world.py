@@ -74,7 +74,7 @@ class ArchiveInMemory(Archive):
 @functools.cache
 def config(reset, reboot, has_memory):
     checks = ["fast", "memory"] if has_memory else ["fast"]
-    settings = {"checks": checks, "reset": reset, "reboot": reboot, "start_seconds": 1}
+    settings = {"checks": checks, "reset": reset, "reboot": reboot, "start_seconds": 1, "roll_call_hours": 0}
     # The model has no jobs of users that end.
     return Config({"sweeper": settings, "breaker": {"max_nodes": 2}, "watch": {"failed_jobs": False}})
 
