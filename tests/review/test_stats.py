@@ -104,6 +104,13 @@ def test_others_outages_count_and_a_handover_is_one_incident(history):
     assert history.events(nodes=["n1"], kinds=[Kind.OUT])[-1].time == at(30)
 
 
+def test_a_new_record_takes_in_a_recent_outage_but_does_not_go_back_to_an_old_one(history):
+    ages = {"n1": 0.5, "n2": 900}
+    out = {name: Node(name, frozenset({"drain"}), "x", "root", at(-age)) for name, age in ages.items()}
+    bring_up_to_date(out, at(0), history)
+    assert Record.read(history, NODES, 0).begins == at(-0.5) and figures(history, -0.5).incidents == 1
+
+
 def test_the_released_history_gives_figures(tmp_path):
     path = shutil.copy(Path(__file__).parents[1] / "released/aa7fd44/history.sqlite", tmp_path)
     history = HistoryReader(path)

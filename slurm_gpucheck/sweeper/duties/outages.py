@@ -17,6 +17,7 @@ from slurm_gpucheck.sweeper.workers import Job, Workers
 _DUTY = "outages"
 _OPEN_OUTAGES = "out by others"  # a topic of notes: by node, when its outage began and its cause
 _RECHECK_SECONDS = 600.0  # in case the history was replaced
+_RECENT_SECONDS = 3600.0
 _PLANNED_STATES = ("maint", "maintenance", "reboot_requested", "reboot_issued", "reboot")
 # For each sweeper, the nodes that it last recorded as out, so that a pass with no change reads nothing.
 _recorded: "WeakKeyDictionary[Workers, set[str]]" = WeakKeyDictionary()
@@ -44,7 +45,10 @@ def bring_up_to_date(out: Mapping[str, Node], now: float, history: History) -> N
     """`out` has all nodes that are out of service now, and not on our account."""
     if not history.noted(OUTAGE_NOTES, "begins"):
         [(first,)] = history.query("SELECT min(time) FROM events")
-        history.note(OUTAGE_NOTES, {"begins": min(first or now, now), "complete_since": now})
+        # An old outage must not stretch the record over a time of which we know nothing else.
+        times = (node.reason_time or now for node in out.values())
+        since = min([now, *(time for time in times if time >= now - _RECENT_SECONDS)])
+        history.note(OUTAGE_NOTES, {"begins": min(first or since, since), "complete_since": since})
     known = history.notes(_OPEN_OUTAGES)
     ended = [
         Event(now, name, Kind.BACK, "no longer out by others", cause, seconds=max(0.0, now - since))
