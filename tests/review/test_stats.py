@@ -65,6 +65,11 @@ def test_a_node_that_is_drained_again_at_once_is_still_out(history):
     assert (figures(history).node_hours_out, figures(history).still_out) == (90, 1)
 
 
+def test_the_incident_that_opens_the_history_counts(history):
+    history.add(*spell("n1", 1 / 7, 10 / 3))
+    assert figures(history, since=1 / 7).incidents == 1
+
+
 def test_planned_work_is_no_fault_until_a_test_fails(history):
     history.add(*spell("n1", 0, 10, None, None), *spell("n2", 0, 10, "burn-in", None))
     history.add(*spell("n3", 90, None, "maintenance", None))

@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 
 from slurm_gpucheck.history.model import BY_A_PERSON, BY_SLURM
 from slurm_gpucheck.review.stats.figures import Cause, Figures, Repairs
-from slurm_gpucheck.review.stats.spells import PLANNED_CAUSES, HeldGpu, Spell
+from slurm_gpucheck.review.stats.spells import PLANNED_CAUSES, HeldGpu, Spells
 
 _HOUR = 3600.0
+_ROUNDING = 0.001  # seconds: a start is worked out from an end and a length, and can fall just short
 _HELD_GPU = "held-gpu"
 _SPELL = np.dtype([("node", np.int64), ("start", float), ("end", float), ("cause", np.int64)])
 Rows = NDArray[np.void]  # of _SPELL, by node and then by start
@@ -31,16 +32,17 @@ class _Window(NamedTuple):
 class Ledger:
     """`gpus` has each node of the fleet, with its count. Other nodes' spells are left out."""
 
-    def __init__(self, gpus: Mapping[str, int], spells: Sequence[Spell], held: Sequence[HeldGpu]) -> None:
+    def __init__(self, gpus: Mapping[str, int], spells: Spells, held: Sequence[HeldGpu]) -> None:
         self._numbers = {name: number for number, name in enumerate(gpus)}
         self._gpus = np.array(list(gpus.values()))
         self._held = [gpu for gpu in held if gpu.node in gpus]
-        self._causes = sorted({spell[3] for spell in spells})
-        codes, numbers = {cause: code for code, cause in enumerate(self._causes)}, self._numbers
-        rows = np.fromiter(
-            ((numbers[node], start, end, codes[cause]) for node, start, end, cause in spells if node in gpus),
-            _SPELL,
-        )
+        self._causes = sorted(set(spells.causes))
+        codes = {cause: code for code, cause in enumerate(self._causes)}
+        rows = np.empty(len(spells.nodes), _SPELL)
+        rows["node"] = [self._numbers.get(node, -1) for node in spells.nodes]
+        rows["cause"] = [codes[cause] for cause in spells.causes]
+        rows["start"], rows["end"] = spells.starts, spells.ends
+        rows = rows[rows["node"] >= 0]
         rows = rows[np.lexsort((rows["start"], rows["node"]))]
         is_planned = self._has_cause(rows, PLANNED_CAUSES)
         self._incidents = self._joined_at_handovers(rows[~is_planned])
@@ -76,7 +78,7 @@ class Ledger:
         """An incident counts in the period in which it began, and its repair in that in which it ended."""
         window, out, incidents = _Window(since, until), self._out, self._incidents
         starts, ends = incidents["start"], incidents["end"]
-        causes_begun = incidents["cause"][(starts >= since) & (starts < until)]
+        causes_begun = incidents["cause"][(starts >= since - _ROUNDING) & (starts < until - _ROUNDING)]
         repair_hours = (ends - starts)[(ends > since) & (ends <= until)] / _HOUR
         hours_out = window.hours_of(out)
 

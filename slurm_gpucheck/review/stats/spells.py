@@ -4,7 +4,8 @@ An event that closes a spell has its length and its cause. Opening events are th
 spells that are still open, or that began as planned work. That halves the rows of a large history.
 """
 
-from collections.abc import Iterable, Iterator
+import json
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from slurm_gpucheck.history.model import Kind
@@ -15,33 +16,56 @@ HOLD = "hold"  # the cause of a person's hold of a healthy node
 PLANNED_CAUSES = (HOLD, BURN_IN, MAINTENANCE)
 STILL_OUT = float("inf")
 
-Spell = tuple[str, float, float, str]  # node, start, end and cause; a plain tuple, as there are very many
-
 # A plus before `kind` keeps SQLite on the index of nodes.
 _CAUSE = f"""coalesce("check", CASE WHEN action IS NULL THEN '{HOLD}' ELSE 'unknown' END)"""
-_ITS_OPENING = """FROM events WHERE node = closing.node AND +kind = 'drained'
-    AND time <= closing.time - coalesce(closing.seconds - 0.001, 0) ORDER BY time DESC LIMIT 1"""
-# Where a large share of the rows is wanted, the table's own order is faster than any index.
+_ITS_OPENING = """FROM events WHERE node = event.node AND +kind = 'drained'
+    AND time <= event.time - coalesce(event.seconds - 0.001, 0) ORDER BY time DESC LIMIT 1"""
+# One pass over the table gives whole columns, with times in microseconds: rows and floats cost twice as much.
+# The opening of planned work comes along, as a spell of no length.
 _CLOSED = f"""
-SELECT node, coalesce(time - seconds, (SELECT time {_ITS_OPENING}), time), time,
-    coalesce("check", (SELECT {_CAUSE} {_ITS_OPENING}), 'unknown')
-FROM events AS closing NOT INDEXED WHERE kind IN ('resumed', 'returned', 'taken', 'back') AND time >= ?"""
-_LAST_CLOSING = """
-SELECT time, id FROM events WHERE node = ? AND +kind IN ('resumed', 'returned', 'taken')
-ORDER BY time DESC, id DESC LIMIT 1"""
-_NEXT_OPENING = f"""
-SELECT time, {_CAUSE} FROM events WHERE node = ?1 AND +kind = 'drained'
-    AND time >= ?2 AND (time > ?2 OR id > ?3) ORDER BY time, id LIMIT 1"""
+SELECT json_group_array(node),
+    json_group_array(CAST(1e6 * coalesce(time - seconds, (SELECT time {_ITS_OPENING}), time) AS INTEGER)),
+    json_group_array(CAST(1e6 * time AS INTEGER)),
+    json_group_array(coalesce("check", (SELECT {_CAUSE} {_ITS_OPENING}), 'unknown'))
+FROM events AS event NOT INDEXED
+WHERE kind IN ('resumed', 'returned', 'taken', 'back') AND time >= ?
+    OR action IS NULL AND kind = 'drained' AND ("check" IS NULL OR "check" IN (?, ?))"""
+# For each node, the first drain since it last came back.
+_OPEN = f"""
+WITH closings AS (
+    SELECT value AS name, (
+        SELECT id FROM events WHERE node = value AND +kind IN ('resumed', 'returned', 'taken')
+        ORDER BY time DESC, id DESC LIMIT 1
+    ) AS id FROM json_each(?)
+)
+SELECT node, time, {_CAUSE} FROM events WHERE id IN (
+    SELECT (
+        SELECT id FROM events WHERE node = name AND +kind = 'drained' AND time >= coalesce(last.time, 0)
+            AND (last.id IS NULL OR time > last.time OR id > last.id) ORDER BY time, id LIMIT 1
+    ) FROM closings LEFT JOIN events AS last ON last.id = closings.id
+)"""
 _OPEN_BY_OTHERS = """
 SELECT node, time, "check" FROM (
     SELECT node, time, "check", kind, max(id) FROM events WHERE kind IN ('out', 'back') GROUP BY node
 ) WHERE kind = 'out'"""
-_PLANNED_OPENINGS = f"""
-SELECT node, time, {_CAUSE} FROM events NOT INDEXED
-WHERE action IS NULL AND kind = 'drained' AND ("check" IS NULL OR "check" IN (?, ?))"""
 _FIRST_FAILURE = """
 SELECT time, coalesce("check", 'unknown') FROM events
 WHERE node = ? AND +kind = 'failed' AND time BETWEEN ? AND ? ORDER BY time LIMIT 1"""
+
+
+class Spells(NamedTuple):
+    """As columns, since there can be very many."""
+
+    nodes: list[str]
+    starts: list[float]
+    ends: list[float]
+    causes: list[str]
+
+    def add(self, node: str, start: float, end: float, cause: str) -> None:
+        self.nodes.append(node)
+        self.starts.append(start)
+        self.ends.append(end)
+        self.causes.append(cause)
 
 
 class HeldGpu(NamedTuple):
@@ -50,29 +74,35 @@ class HeldGpu(NamedTuple):
     end: float
 
 
-def node_spells(history: HistoryReader, nodes: Iterable[str], since: float) -> list[Spell]:
+def node_spells(history: HistoryReader, nodes: Sequence[str], since: float) -> Spells:
     """Those that ended after `since`, and those of `nodes` that are still open."""
-    spells: list[Spell] = [*history.query(_CLOSED, since), *_open_spells(history, nodes)]
-    openings = history.query(_PLANNED_OPENINGS, BURN_IN, MAINTENANCE)
-    planned = {(node, round(start, 1)): cause for node, start, cause in openings}
-    nodes_with_plans = {node for node, _ in planned}
-    for index, (node, start, end, cause) in enumerate(tuple(spells)):
-        if node not in nodes_with_plans or (node, round(start, 1)) not in planned:
-            continue
-        # Planned work becomes a fault with the first test that fails.
-        for failed, check in history.query(_FIRST_FAILURE, node, start, end):
-            spells[index] = (node, start, failed, planned[node, round(start, 1)])
-            spells.append((node, failed, end, check if cause in PLANNED_CAUSES else cause))
+    [columns] = history.query(_CLOSED, since, BURN_IN, MAINTENANCE)
+    names, starts, ends, causes = map(json.loads, columns)
+    spells = Spells(names, [start / 1e6 for start in starts], [end / 1e6 for end in ends], causes)
+    for node, start, cause in (*history.query(_OPEN, json.dumps(nodes)), *history.query(_OPEN_BY_OTHERS)):
+        spells.add(node, start, STILL_OUT, cause)
+    if not set(causes).isdisjoint(PLANNED_CAUSES):
+        _split_at_failures(spells, history)
     return spells
 
 
-def _open_spells(history: HistoryReader, nodes: Iterable[str]) -> Iterator[Spell]:
-    for node in nodes:
-        [last_closing] = history.query(_LAST_CLOSING, node) or [(0, 0)]
-        for start, cause in history.query(_NEXT_OPENING, node, *last_closing):
-            yield node, start, STILL_OUT, cause
-    for node, start, cause in history.query(_OPEN_BY_OTHERS):
-        yield node, start, STILL_OUT, cause
+def _split_at_failures(spells: Spells, history: HistoryReader) -> None:
+    """Planned work becomes a fault with the first test that fails."""
+    planned = {
+        (node, round(start, 1)): cause
+        for node, start, cause in zip(spells.nodes, spells.starts, spells.causes, strict=True)
+        if cause in PLANNED_CAUSES
+    }
+    nodes_with_plans = {node for node, _ in planned}
+    for index in [index for index, node in enumerate(spells.nodes) if node in nodes_with_plans]:
+        node, cause = spells.nodes[index], spells.causes[index]
+        start, end = spells.starts[index], spells.ends[index]
+        plan = planned.get((node, round(start, 1)))
+        if plan is None or start == end:
+            continue
+        for failed, check in history.query(_FIRST_FAILURE, node, start, end):
+            spells.ends[index], spells.causes[index] = failed, plan
+            spells.add(node, failed, end, check if cause in PLANNED_CAUSES else cause)
 
 
 def held_gpus(history: HistoryReader) -> list[HeldGpu]:
