@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from slurm_gpucheck.baseline.model import Baseline, Place, Sample, lower_is_better, medians
 from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.model.results import SCHEMA, Finding, Status, worst
+from slurm_gpucheck.model.text import counted
 
 _SAVED_PRECISION = 1e-5  # files hold six digits
 
@@ -71,7 +72,7 @@ class Verdict(NamedTuple):
             Finding(
                 "baseline",
                 Status.FAIL,
-                f"{miss.sample.node or 'total'} at {miss.sample.nodes} node(s): {miss}",
+                f"{miss.sample.node or 'total'} at {counted(miss.sample.nodes, 'node')}: {miss}",
             )
             for miss in self.misses
         ]
@@ -79,7 +80,7 @@ class Verdict(NamedTuple):
             return misses
         if not self.comparisons:
             return [Finding("baseline", Status.UNKNOWN, f"{file} has none of these figures")]
-        met = f"{len(self.comparisons)} figure(s) within {self.tolerance:g}% of {file}"
+        met = f"{counted(len(self.comparisons), 'figure')} within {self.tolerance:g}% of {file}"
         return [Finding("baseline", Status.PASS, met)]
 
 

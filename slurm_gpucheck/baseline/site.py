@@ -9,6 +9,7 @@ from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.baseline import BaselineSettings
 from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.model.results import Action, Finding, Measurement, Status
+from slurm_gpucheck.model.text import counted
 
 CHECK = "baseline"
 _FILE_SYSTEM_CHECKS = ("storage", "ingest")
@@ -37,7 +38,7 @@ def judge(
     if verdict.misses:
         return [_finding(miss, whole_run) for miss in verdict.misses]
     if not verdict.comparisons:
-        scope = f"{nodes} node(s) of profile {profile or 'any'}"
+        scope = f"{counted(nodes, 'node')} of profile {profile or 'any'}"
         return [Finding(CHECK, Status.SKIP, f"{settings.file} has none of these figures for {scope}")]
     return verdict.findings(settings.file)
 

@@ -8,7 +8,7 @@ import click
 from slurm_gpucheck import api
 from slurm_gpucheck.cli.output import finish, json_option, print_json, print_line, print_table
 from slurm_gpucheck.model.results import Status
-from slurm_gpucheck.model.text import number
+from slurm_gpucheck.model.text import counted, number
 
 if TYPE_CHECKING:
     from slurm_gpucheck.baseline.compare import Comparison, Verdict
@@ -35,9 +35,13 @@ def save(results: Path, file: Path, tolerance: float | None, as_json: bool) -> N
     if as_json:
         print_json(saved.to_json())
         return
-    summary = f"{file}: {saved.figures_saved} figure(s) saved, tolerance {saved.baseline.tolerance:g}%"
+    summary = (
+        f"{file}: {counted(saved.figures_saved, 'figure')} saved, tolerance {saved.baseline.tolerance:g}%"
+    )
     if saved.nodes_left_out:
-        summary += f"; {len(saved.nodes_left_out)} node(s) that did not pass and the totals are left out"
+        summary += (
+            f"; {counted(len(saved.nodes_left_out), 'node')} that did not pass, and the totals, are left out"
+        )
     print_line(summary)
 
 

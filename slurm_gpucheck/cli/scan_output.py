@@ -12,7 +12,7 @@ from slurm_gpucheck.api.scan import ScanPlan, ScanResult
 from slurm_gpucheck.baseline.model import is_speed
 from slurm_gpucheck.cli.output import print_line, print_paragraph, print_table
 from slurm_gpucheck.model.results import Action, Finding, Status
-from slurm_gpucheck.model.text import number
+from slurm_gpucheck.model.text import counted, number
 from slurm_gpucheck.scan import scaling
 from slurm_gpucheck.scan.draining import Drains
 from slurm_gpucheck.scan.outcome import Outcome
@@ -35,7 +35,7 @@ def print_plan(plan: ScanPlan) -> None:
     )
     if request.counts or request.iterations > 1:
         counts = ", ".join(map(str, request.counts or [len(choice.nodes)]))
-        print_paragraph(f"{request.iterations} iteration(s) on each of {counts} node(s).")
+        print_paragraph(f"{counted(request.iterations, 'iteration')} at each of these node counts: {counts}.")
     for place, pairs in enumerate(rounds, 1):
         names = " ".join("+".join(pair) for pair in pairs)
         print_line(f"Round {place} of {', '.join(plan.checks_in_pairs)}:", names)

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.model.results import Finding, Report, Status
+from slurm_gpucheck.model.text import counted
 from slurm_gpucheck.node import fast_checks
 from slurm_gpucheck.remote.task import Task
 
@@ -21,13 +22,16 @@ class FastChecks(Task[Report]):
         outcome = fast_checks.run_checks(config, "deep")
         report, node = outcome.report, outcome.snapshot
         findings = list(report.findings)
-        proof = f"no fault in {len(node.gpus)} GPU(s) and {len(node.network.ports)} RDMA port(s)"
+        ports = counted(len(node.network.ports), "RDMA port")
+        proof = f"no fault in {counted(len(node.gpus), 'GPU')} and {ports}"
         hidden = sum(device.hidden for device in node.gpus_on_bus)
         if hidden and self.own_gpus_only and node.gpus:
             findings = [finding for finding in findings if finding.check != _HIDDEN_CHECK]
-            verdict = Finding(_NAME, Status.PASS, f"{proof}; {hidden} GPU(s) are not this job's to check")
+            verdict = Finding(
+                _NAME, Status.PASS, f"{proof}; did not check {counted(hidden, 'GPU')} outside this job"
+            )
         elif hidden:
-            text = f"{hidden} GPU(s) are hidden from this process, so they were not checked"
+            text = f"did not check {counted(hidden, 'GPU')} hidden from this process"
             verdict = Finding(_NAME, Status.UNKNOWN, text)
         else:
             verdict = Finding(_NAME, Status.PASS, proof)

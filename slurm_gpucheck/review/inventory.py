@@ -15,6 +15,7 @@ from slurm_gpucheck import __version__
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.model.results import Action, Finding, Status
 from slurm_gpucheck.model.snapshot import Gpu, Snapshot
+from slurm_gpucheck.model.text import counted
 from slurm_gpucheck.node import fast_checks
 from slurm_gpucheck.remote.task import Task
 from slurm_gpucheck.review.cuda_libraries import CudaDevice, Libraries
@@ -151,9 +152,9 @@ def _cuda_verdict(node: Snapshot, libraries: Libraries) -> Finding:
     may_differ = "CUDA_VISIBLE_DEVICES" in os.environ or any(gpu.mig_mode for gpu in node.gpus)
     if count != len(node.gpus) and not may_differ:
         return Finding(
-            "cuda", Status.FAIL, f"CUDA shows {count} GPU(s), NVML {len(node.gpus)}", Action.CONFIG
+            "cuda", Status.FAIL, f"CUDA shows {counted(count, 'GPU')}, NVML {len(node.gpus)}", Action.CONFIG
         )
-    return Finding("cuda", Status.PASS, f"CUDA starts, and shows {count} GPU(s)")
+    return Finding("cuda", Status.PASS, f"CUDA starts, and shows {counted(count, 'GPU')}")
 
 
 def _digests(table: Mapping[str, object], prefix: str = "") -> Iterator[tuple[str, str]]:

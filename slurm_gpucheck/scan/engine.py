@@ -15,6 +15,7 @@ from slurm_gpucheck.deep.request import Request
 from slurm_gpucheck.deep.survey import TakeSurvey
 from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.model.results import Finding, Report, Status
+from slurm_gpucheck.model.text import counted
 from slurm_gpucheck.remote.steps import Cancelled
 from slurm_gpucheck.remote.task import Answer, R
 from slurm_gpucheck.scan import outcome
@@ -34,7 +35,7 @@ def run(context: RunContext, request: Request, nodes: Sequence[str]) -> Outcome:
                 time.sleep(request.settings(ScanSettings).pause_seconds)
             folder = ""
             if len(counts) > 1 or request.iterations > 1:
-                context.progress(f"{count} node(s), iteration {iteration} of {request.iterations}")
+                context.progress(f"{counted(count, 'node')}, iteration {iteration} of {request.iterations}")
                 folder = f"{count}-nodes-iteration-{iteration}/"
             passes[folder] = found = Pass({node: Report(node, deep=True) for node in nodes[:count]})
             _on_each_node(context, request, [check for check in checks if not check.needs_partners], found)
@@ -62,7 +63,7 @@ def _on_each_node(context: RunContext, request: Request, checks: Sequence[DeepCh
     nodes = [node for node in found.reports if node not in context.partners]
     if not names or not nodes:
         return
-    context.progress(f"{', '.join(names)} on {len(nodes)} node(s)")
+    context.progress(f"{', '.join(names)} on {counted(len(nodes), 'node')}")
     required = {node: context.required_of(node, request.named) for node in nodes}
     tasks = {
         each: NodeChecks(names, request.level, request.duration, each, context.whole_node)

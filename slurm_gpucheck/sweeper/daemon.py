@@ -18,6 +18,7 @@ from slurm_gpucheck.config.general import SlurmSettings
 from slurm_gpucheck.config.sweeper import SweeperSettings
 from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.model.incident import Stage
+from slurm_gpucheck.model.text import counted
 from slurm_gpucheck.monitoring.monitor import Monitor
 from slurm_gpucheck.slurm import backends
 from slurm_gpucheck.sweeper.archive import Archive
@@ -127,7 +128,7 @@ class Daemon:
     def _status(self) -> str:
         if self._standing_by_for:
             return f"standing by for {self._standing_by_for}"
-        running = f"{len(self.sweeper.workers.running)} task(s) running"
+        running = f"{counted(len(self.sweeper.workers.running), 'task')} running"
         return self._trouble or self.context.archive.trouble or running
 
     def _take_over(self) -> bool:

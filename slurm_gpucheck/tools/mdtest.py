@@ -3,6 +3,7 @@
 import re
 
 from slurm_gpucheck.model.results import Measurement
+from slurm_gpucheck.model.text import counted
 from slurm_gpucheck.tools.common import Judged, Unreadable, failed, first_line_with, last_line, passed
 from slurm_gpucheck.tools.registry import adapter
 
@@ -34,7 +35,7 @@ def judge(text: str) -> Judged:
         return failed(f"mdtest failed: {abort}")
     if warning := first_line_with(_FAILED_OPERATION, text):
         count = len(_FAILED_OPERATION.findall(text))
-        return failed(f"{count:,} operation(s) of mdtest failed, the first with {warning}")
+        return failed(f"{counted(count, 'operation')} of mdtest failed, the first with {warning}")
     if any(run.count("launched with 1 total task") > 1 for run in text.split("-- finished")):
         raise Unreadable("each task ran alone: is it built for the MPI that started it?")
     measurements = _rates(_last_summary(text))

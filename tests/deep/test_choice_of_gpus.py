@@ -56,7 +56,7 @@ def test_fast_with_hidden_gpus_is_unknown_but_for_a_job_that_sees_its_own(make_n
     node.configure("[profiles.both]\ngpus = 2\n")
     assert deep(node, "--checks=fast")["status"] == "unknown"
     own = deep(node, "--checks=fast", SLURM_JOB_ID="9")
-    assert own["status"] == "pass" and "1 GPU(s) are not this job's" in own["findings"][-1]["message"]
+    assert own["status"] == "pass" and "1 GPU outside this job" in own["findings"][-1]["message"]
 
 
 def test_a_script_can_use_the_api_and_is_not_what_slurm_starts_on_nodes(node):

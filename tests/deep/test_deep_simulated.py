@@ -52,7 +52,7 @@ def test_the_table_has_a_row_for_each_gpu(node, simulated_cuda):
 @pytest.mark.parametrize(
     ("fault", "check", "words"),
     [
-        ("bit-flip", "memory", "1 bad word(s), the first at offset 0x400000"),
+        ("bit-flip", "memory", "1 bad word, the first at offset 0x400000"),
         ("wrong-product", "compute", "wrong bf16 product"),
         ("bad-sm", "compute", "SM 2 disagrees"),
         ("bad-copy", "bandwidth", "to the host and back"),

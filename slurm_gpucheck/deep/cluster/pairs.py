@@ -11,6 +11,7 @@ from slurm_gpucheck.deep.cluster.pair_verdicts import Figure, PairVerdicts
 from slurm_gpucheck.deep.cluster.planner import Assessment, Candidates, Trial
 from slurm_gpucheck.deep.cluster_under_test import ClusterUnderTest, JudgedTrial
 from slurm_gpucheck.deep.request import Request
+from slurm_gpucheck.model.text import counted
 from slurm_gpucheck.remote.task import Answer
 
 _SLOW_PERCENT_ON_CPUS = 70.0
@@ -48,7 +49,7 @@ class PairTest(ABC):
         rounds: list[list[Trial]] = []
         while planned := planner.next_round(self._candidates(nodes), rounds):
             purposes = " and ".join(dict.fromkeys(trial.purpose for trial in planned))
-            cluster.progress(f"round {len(rounds) + 1}, {len(planned)} pair(s), {purposes}")
+            cluster.progress(f"round {len(rounds) + 1}, {counted(len(planned), 'pair')}, {purposes}")
             rounds.append(self.run_round(planned))
         state = Assessment(self._candidates(nodes), [trial for trials in rounds for trial in trials])
         cluster.found.pairs += [

@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from slurm_gpucheck.deep.cluster.rendezvous import Channel, Rendezvous
 from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.model.text import counted
 from slurm_gpucheck.system.locations import node_name
 
 _OURS = re.compile(r"gpucheck-[0-9a-f]{16}")
@@ -52,7 +53,7 @@ def workspace(path: str, rendezvous: Rendezvous, channel: Channel, size: int) ->
         if not problem and (free := shutil.disk_usage(folder).free) < needed:
             problem = (
                 f"not enough space in {path}: {free / 2**20:,.0f} MiB free, "
-                f"and the test needs {needed / 2**20:,.0f} MiB for {seen} node(s)"
+                f"and the test needs {needed / 2**20:,.0f} MiB for {counted(seen, 'node')}"
             )
         channel.wait_for_all()
         if not problem and rendezvous.place == 0:

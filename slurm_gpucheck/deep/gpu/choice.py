@@ -13,6 +13,7 @@ from slurm_gpucheck.deep.result import skipped
 from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.model.results import Finding, Status
 from slurm_gpucheck.model.snapshot import Gpu, Snapshot
+from slurm_gpucheck.model.text import counted
 from slurm_gpucheck.node import held_gpus, identity
 from slurm_gpucheck.probes import gres_conf
 
@@ -41,7 +42,7 @@ def free_gpus(config: Config, node: Snapshot, names: Sequence[str], whole_node: 
         chosen = tuple(gpu for gpu in chosen if gpu.address not in held)
     free, refusals = [], []
     if hidden and whole_node:
-        text = f"{hidden} GPU(s) are hidden from the test: does its job hold them all?"
+        text = f"found {counted(hidden, 'GPU')} hidden from the test: does its job hold them all?"
         refusals.append(unknown(None, text))
     elif not chosen:
         refusals.append(

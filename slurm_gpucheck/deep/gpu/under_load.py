@@ -9,6 +9,7 @@ from slurm_gpucheck.config.deep import DeepSettings
 from slurm_gpucheck.config.profiles import Profile
 from slurm_gpucheck.model.results import Action, Finding, Status
 from slurm_gpucheck.model.snapshot import Gpu, KernelEvent, KernelLog, Snapshot
+from slurm_gpucheck.model.text import counted
 from slurm_gpucheck.node import fast_checks
 from slurm_gpucheck.node.tracking import counters_of
 
@@ -54,7 +55,7 @@ def _risen_counters(gpu: Gpu, rises: dict[str, int], ecc_limit: int) -> Iterator
     corrected = rises.get(f"{gpu.address}/ecc_corrected", 0)
     if corrected > 0:
         verdict = fail if corrected >= ecc_limit else warn
-        text = f"corrected {corrected:,} ECC error(s) under load, limit {ecc_limit:,}"
+        text = f"corrected {counted(corrected, 'ECC error')} under load, limit {ecc_limit:,}"
         yield verdict(gpu, text, Action.INSPECT)._replace(check="memory")
     errors = {name: rises.get(f"{gpu.address}/{name}", 0) for name in _LINK_COUNTERS}
     if risen := [f"{name} +{count:,}" for name, count in errors.items() if count > 0]:

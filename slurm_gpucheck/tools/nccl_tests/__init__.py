@@ -3,6 +3,7 @@
 import re
 
 from slurm_gpucheck.model.results import Action, Finding, Measurement, Status
+from slurm_gpucheck.model.text import counted
 from slurm_gpucheck.tools.common import Judged, Unreadable, failed, first_line_with, last_line
 from slurm_gpucheck.tools.labels import without_labels
 from slurm_gpucheck.tools.nccl_tests.runs import Run, runs_in
@@ -54,7 +55,7 @@ def judge(text: str) -> Judged:
     hosts = set(runs[-1].hosts.values())
     proof = f"busbw {busbw:g} GB/s at {size:,} bytes"
     if hosts:
-        proof += f", {len(runs[-1].hosts)} rank(s) on {len(hosts)} host(s)"
+        proof += f", {counted(len(runs[-1].hosts), 'rank')} on {counted(len(hosts), 'host')}"
     if doubt := _doubt(runs, busbw):
         finding = Finding("", Status.UNKNOWN, f"{proof}: {doubt}")
     elif len(hosts) > 1 and SOCKETS.search(text):

@@ -13,6 +13,7 @@ from slurm_gpucheck.deep.gpu.speed import SpeedJudge, judge_pcie
 from slurm_gpucheck.deep.result import DeepResult, Verdicts
 from slurm_gpucheck.model.results import Action, Finding
 from slurm_gpucheck.model.snapshot import Gpu
+from slurm_gpucheck.model.text import counted
 
 _SLOW_PAIR = 0.4  # one link beside two is half the speed by design
 
@@ -48,14 +49,14 @@ def judge(
     )
     if not judged.is_clean:
         return judged
-    proof = f"copies verified on {len(with_host.finished)} GPU(s)"
+    proof = f"copies verified on {counted(len(with_host.finished), 'GPU')}"
     return judged.with_pass(f"{proof}, and for {len(peers.copies)} pairs" if peers.copies else proof)
 
 
 def _within(results: GpuResults[MemoryCopies], speeds: SpeedJudge) -> Verdicts:
     for gpu, copies in results.finished:
         if copies.wrong:
-            text = f"spoilt {copies.wrong:,} word(s) in a copy within its memory"
+            text = f"spoilt {counted(copies.wrong, 'word')} in a copy within its memory"
             yield fail(gpu, text, Action.RMA, *copies.examples)
     figures = [(gpu, copies.gbytes) for gpu, copies in results.finished]
     yield from speeds.judge("hbm", "GB/s", figures, "hbm_gbytes")
@@ -64,7 +65,7 @@ def _within(results: GpuResults[MemoryCopies], speeds: SpeedJudge) -> Verdicts:
 def _with_host(results: GpuResults[HostCopies], speeds: SpeedJudge) -> Verdicts:
     for gpu, copies in results.finished:
         if copies.wrong:
-            text = f"spoilt {copies.wrong:,} word(s) in a copy to the host and back"
+            text = f"spoilt {counted(copies.wrong, 'word')} in a copy to the host and back"
             yield fail(gpu, text, Action.INSPECT, *copies.examples)
     all_near = all(copies.near for _, copies in results.finished)
     excuse = "" if all_near else "the test's memory may have been on another NUMA node"
@@ -96,7 +97,9 @@ def _peer_faults(peers: Peers) -> Iterator[Finding]:
     if spoilt := [copy for copy in peers.copies if copy.wrong]:
         number, count = Counter(end for c in spoilt for end in (c.target, c.source)).most_common(1)[0]
         routes = [f"GPU{copy.source} to GPU{copy.target}: {copy.examples[0]}" for copy in spoilt]
-        yield fail(peers.gpu(number), f"spoilt data in {count} copy(s) between GPUs", Action.INSPECT, *routes)
+        yield fail(
+            peers.gpu(number), f"spoilt data in {count} of the copies between GPUs", Action.INSPECT, *routes
+        )
     if peers.stop:
         text = f"copies between GPUs stopped: {peers.stop.text}"
         is_broken = peers.stop.test != START and peers.stop.points_at_hardware

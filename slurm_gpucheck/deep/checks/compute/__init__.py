@@ -12,6 +12,7 @@ from slurm_gpucheck.deep.gpu.work import GpuTest
 from slurm_gpucheck.deep.node_under_test import NodeUnderTest
 from slurm_gpucheck.deep.registry import Scope, deep_check
 from slurm_gpucheck.deep.result import DeepResult
+from slurm_gpucheck.model.text import counted
 
 if TYPE_CHECKING:
     from slurm_gpucheck.deep.gpu.device import Device
@@ -43,7 +44,7 @@ class ComputeTest(GpuTest[ComputeResult]):
 def compute(node: NodeUnderTest) -> DeepResult:
     """Checked matmuls in each precision, and the same work on every SM."""
     seconds = node.load_seconds - soak_seconds(node)
-    node.progress(f"compute, {seconds:g} s, on {len(node.gpus)} GPU(s)")
+    node.progress(f"compute, {seconds:g} s, on {counted(len(node.gpus), 'GPU')}")
     results = node.workers.run(ComputeTest(seconds))
     # `bandwidth` loads the PCIe link itself, so it is the better judge of it.
     generation = None if "bandwidth" in node.checks else node.profile.pcie_generation

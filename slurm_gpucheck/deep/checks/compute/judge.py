@@ -13,6 +13,7 @@ from slurm_gpucheck.deep.result import DeepResult, Verdicts
 from slurm_gpucheck.model.gpu_states import ClockReason
 from slurm_gpucheck.model.results import Action, Finding, Measurement
 from slurm_gpucheck.model.snapshot import Gpu
+from slurm_gpucheck.model.text import counted
 
 Finished = Sequence[tuple[Gpu, ComputeResult]]
 _HARDWARE_SLOWDOWNS = {
@@ -40,7 +41,7 @@ def judge(
     sms = sum(result.sms.reached for _, result in finished)
     precisions = ", ".join(finished[0][1].matmuls)
     return judged.with_pass(
-        f"{products:,} products ({precisions}) and {sms} SMs agree on {len(finished)} GPU(s)"
+        f"{products:,} products ({precisions}) and {sms} SMs agree on {counted(len(finished), 'GPU')}"
     )
 
 
@@ -61,7 +62,8 @@ def _correctness(gpu: Gpu, result: ComputeResult) -> Iterator[Finding]:
             text = f"wrong {name} product: error {matmul.error:.2g}, allowed {matmul.tolerance:g}"
             yield fail(gpu, text, Action.RMA)
         if matmul.wrong:
-            text = f"wrong {name} product: {matmul.wrong:,} word(s) changed in {matmul.products:,} repeats"
+            words = counted(matmul.wrong, "word")
+            text = f"wrong {name} product: {words} changed in {matmul.products:,} repeats"
             yield fail(gpu, text, Action.RMA, *matmul.examples)
     sms = result.sms
     if sms.wrong:

@@ -11,6 +11,7 @@ from slurm_gpucheck.deep.cluster_under_test import ClusterUnderTest
 from slurm_gpucheck.deep.registry import Scope, deep_check
 from slurm_gpucheck.deep.request import Request
 from slurm_gpucheck.model.results import Measurement, Status
+from slurm_gpucheck.model.text import counted
 from slurm_gpucheck.remote.task import Answer
 
 _SECONDS_AN_IMAGE = 0.1  # to write one
@@ -50,7 +51,7 @@ def ingest(cluster: ClusterUnderTest) -> None:
 
     for group in torch_jobs.groups(cluster):
         nodes, results = clients.taking_part(cluster, group), {}
-        cluster.progress(f"images from {storage.path} on {len(nodes)} node(s)")
+        cluster.progress(f"images from {storage.path} on {counted(len(nodes), 'node')}")
         for node, answer in _run(cluster, nodes, storage.path, settings).items():
             if answer.value is None:
                 cluster.report([node], Status.UNKNOWN, answer.problem)

@@ -14,6 +14,7 @@ from slurm_gpucheck.deep.node_under_test import NodeUnderTest
 from slurm_gpucheck.deep.registry import Scope, deep_check
 from slurm_gpucheck.deep.result import DeepResult, Verdicts
 from slurm_gpucheck.model.results import Action, Measurement
+from slurm_gpucheck.model.text import counted
 
 if TYPE_CHECKING:
     from slurm_gpucheck.deep.gpu.device import Device
@@ -67,7 +68,9 @@ def judge(results: GpuResults[MemoryResult], speeds: SpeedJudge, cuda: int | Non
         return judged
     size = sum(result.tested for _, result in results.finished) / 1e9
     patterns = min(result.patterns for _, result in results.finished)
-    return judged.with_pass(f"{size:,.1f} GB on {len(results.finished)} GPU(s) held {patterns} patterns")
+    return judged.with_pass(
+        f"{size:,.1f} GB on {counted(len(results.finished), 'GPU')} held {patterns} patterns"
+    )
 
 
 def _verdicts(results: GpuResults[MemoryResult], speeds: SpeedJudge) -> Verdicts:
@@ -77,7 +80,7 @@ def _verdicts(results: GpuResults[MemoryResult], speeds: SpeedJudge) -> Verdicts
         yield Measurement("memory_coverage", 100 * coverage, "%", gpu.address, floor=100 * _LEAST_COVERAGE)
         if result.wrong:
             first = result.examples[0].partition(":")[0]
-            text = f"memory has {result.wrong:,} bad word(s), the first at {first}"
+            text = f"memory has {counted(result.wrong, 'bad word')}, the first at {first}"
             yield fail(gpu, text, Action.RMA, *result.examples)
         elif coverage < _LEAST_COVERAGE:
             yield unknown(gpu, f"gave only {coverage:.0%} of its free memory to the test")

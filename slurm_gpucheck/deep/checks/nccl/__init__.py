@@ -12,6 +12,7 @@ from slurm_gpucheck.deep.cluster_under_test import ClusterUnderTest
 from slurm_gpucheck.deep.registry import Scope, deep_check
 from slurm_gpucheck.deep.survey import NCCL_TESTS
 from slurm_gpucheck.model.results import Action, Measurement, Status
+from slurm_gpucheck.model.text import counted
 from slurm_gpucheck.system.hostlist import fold
 
 _INSIDE = "inside the node"
@@ -75,7 +76,7 @@ class _NcclTest(pairs.PairTest):
         cluster, subjects = self.cluster, self.cluster.without_partners(self.nodes)
         if not subjects:
             return []
-        cluster.progress(f"inside {len(subjects)} node(s)")
+        cluster.progress(f"inside {counted(len(subjects), 'node')}")
         runs = dict(zip(subjects, self.tool.run([[node] for node in subjects]), strict=True))
         speeds = [run.busbw[self.collective] for run in runs.values() if run.busbw]
         baseline = site.least(cluster.config, "nccl.busbw", "GB/s", self.survey.profile, 1)

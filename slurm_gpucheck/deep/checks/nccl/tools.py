@@ -17,6 +17,7 @@ from slurm_gpucheck.deep.cluster import torch_jobs
 from slurm_gpucheck.deep.cluster.torch_jobs import JobResult
 from slurm_gpucheck.deep.cluster_under_test import ClusterUnderTest
 from slurm_gpucheck.model.results import Action, Status
+from slurm_gpucheck.model.text import counted
 from slurm_gpucheck.remote.steps import MAX_STEPS
 from slurm_gpucheck.tools import nccl_tests
 
@@ -140,7 +141,7 @@ class NcclTests(Tool):
             why = "nccl-tests did not finish in time"
             return Run(failure=why, not_started=why if across_nodes and not hosts else "")
         if hosts and (len(hosts), len(set(hosts.values()))) != (expected, len(nodes)):
-            ran = f"{len(hosts)} rank(s) on {len(set(hosts.values()))} host(s)"
+            ran = f"{counted(len(hosts), 'rank')} on {counted(len(set(hosts.values())), 'host')}"
             why = f"nccl-tests ran {ran}, not {expected} on {len(nodes)}: is it built with MPI=1?"
             return Run(out=dict.fromkeys(nodes, why), not_started=why)
         if verdict.status is Status.UNKNOWN or not hosts:

@@ -14,6 +14,7 @@ from slurm_gpucheck.deep.registry import Scope, deep_check
 from slurm_gpucheck.deep.request import Request
 from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.model.results import Measurement, Status
+from slurm_gpucheck.model.text import counted
 from slurm_gpucheck.remote.task import Answer
 from slurm_gpucheck.tools import fio, mdtest
 from slurm_gpucheck.tools.common import json_in
@@ -52,7 +53,7 @@ def storage(cluster: ClusterUnderTest) -> None:
         result = _run(cluster, [node], only_that, with_mdtest)[node].value
         return figures_in(result.tests) if result else []
 
-    cluster.progress(f"fio on {len(nodes)} node(s) in {settings.path}")
+    cluster.progress(f"fio on {counted(len(nodes), 'node')} in {settings.path}")
     results, figures = {}, {}
     for node, answer in _run(cluster, nodes, settings, with_mdtest).items():
         if answer.value is None:

@@ -18,6 +18,7 @@ from slurm_gpucheck.deep.cluster_under_test import ClusterUnderTest
 from slurm_gpucheck.deep.registry import Scope, deep_check
 from slurm_gpucheck.deep.request import Request
 from slurm_gpucheck.model.results import Action, Measurement, Status
+from slurm_gpucheck.model.text import counted
 from slurm_gpucheck.remote.task import Task
 from slurm_gpucheck.system.hostlist import fold
 
@@ -112,7 +113,7 @@ class _TrainTest(pairs.PairTest):
         return self.last_results
 
     def _together(self, nodes: Sequence[str]) -> JobResult[Training]:
-        self.cluster.progress(f"{self.cluster.settings.train_steps} steps on {len(nodes)} node(s)")
+        self.cluster.progress(f"{self.cluster.settings.train_steps} steps on {counted(len(nodes), 'node')}")
         return self._train([nodes])[0]
 
     def _alone(self, node: str) -> None:
@@ -142,7 +143,7 @@ class _TrainTest(pairs.PairTest):
         self.cluster.measure(owner, Measurement("step_time", step_ms, "ms"), len(nodes))
         losses = everyone[0].losses
         text = f"loss {losses[0]:.3g} to {losses[-1]:.3g} in {len(losses)} steps of {step_ms:.3g} ms"
-        return Status.PASS, f"{text}, {len(everyone)} rank(s){self.note}", Action.NONE
+        return Status.PASS, f"{text}, {counted(len(everyone), 'rank')}{self.note}", Action.NONE
 
 
 def _step_ms(result: JobResult[Training]) -> float:
