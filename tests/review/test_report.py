@@ -46,7 +46,7 @@ def save_scan(path, names):
     folder.save(path, Request(("net",)), names, "", Outcome([], pairs=pairs, heat_map=heat_map))
 
 
-@pytest.mark.parametrize(("nodes", "drained"), [(7, 2), (999, 40)])
+@pytest.mark.parametrize(("nodes", "drained"), [(7, 2), pytest.param(999, 40, marks=pytest.mark.slow)])
 def test_the_page_shows_the_fleet_and_runs_nobodys_text(make_cluster, browser, tmp_path, nodes, drained):
     cluster = make_cluster(nodes=1, MC_FAKE_NODES=nodes)
     fleet.fill(cluster, nodes, drained, events=40 * drained)

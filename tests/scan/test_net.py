@@ -80,6 +80,7 @@ def test_everything_below_the_floor_blames_nobody(make_cluster, scan):
     assert "none is blamed" in results["text"] and not results["drained"]
 
 
+@pytest.mark.slow
 def test_a_node_that_dies_mid_test_costs_only_its_own_verdict(make_cluster):
     cluster = make_cluster(nodes=6, hardware=None, config="[scan]\nslow_percent = 95\n")
     command = (BIN / "gpucheck", "scan", "--json", "--nodes=n[1-6]", "--checks=net")

@@ -49,6 +49,7 @@ def test_a_sweep_gives_a_table_a_plot_and_a_baseline_that_a_replay_is_held_to(ma
     assert cluster.gpucheck("baseline", "compare", again["results"], rates).returncode == 0
 
 
+@pytest.mark.slow
 def test_totals_are_fios_own_and_every_workload_runs(make_cluster, scan, path):
     cluster = make_cluster(nodes=2, hardware=None, config="[storage]\nslow_percent = 99\n")
     results = scan(cluster, "--nodes=n[1-2]", *SMALL, f"--path={path}")
@@ -84,6 +85,7 @@ def test_a_slow_file_system_drains_nobody(make_cluster, scan, path, tmp_path):
     assert results["status"] == "fail" and "expected 9e+06" in results["text"] and not results["drained"]
 
 
+@pytest.mark.slow
 def test_bad_ground_is_named_and_left_clean(make_cluster, scan, path):
     cluster = make_cluster(nodes=2, hardware=None, config=STEADY)
     (place := cluster.folder / "disk").mkdir()

@@ -216,6 +216,7 @@ def test_an_unkillable_job_does_not_end_the_incident(site):
     assert ("n1", "restored") in cluster.sweep() and cluster.reason("n1") == ours
 
 
+@pytest.mark.slow
 def test_a_boot_slower_than_slurms_patience_still_ends_in_a_test(site):
     cluster = site(
         "reboot = true\n",

@@ -37,7 +37,9 @@ def quick(monkeypatch):
         monkeypatch.setattr(module, "expand", lambda names: names.split(","))
 
 
-@pytest.mark.parametrize("share", range(SHARES))
+@pytest.mark.parametrize(
+    "share", [0, *(pytest.param(share, marks=pytest.mark.slow) for share in range(1, SHARES))]
+)
 def test_the_rules_hold_in_every_history(share):
     histories_with = Counter()
     for seed in range(share * HISTORIES_EACH, (share + 1) * HISTORIES_EACH):

@@ -104,6 +104,7 @@ def test_only_named_foreign_reasons_are_adopted(site):
     assert ("n1", "resumed") in cluster.sweep() and cluster.reason("n2") == "Prolog error"
 
 
+@pytest.mark.slow
 def test_a_burn_in_loads_the_gpus_whatever_the_suite_and_counts_its_passes(site, simulated_cuda):
     cluster = site()
     cluster.machines["n2"].change(nvml={"0.remap_pending": 1})

@@ -16,6 +16,7 @@ pytestmark = pytest.mark.slurm
 
 
 @pytest.mark.timeout(1800)
+@pytest.mark.slow
 def test_sigkill_at_any_moment_lets_no_job_on_an_unproven_node_and_leaks_nothing(site):
     """No hooks, so that only the fence stands between the waiting jobs and the nodes."""
     cluster, moments = (
@@ -80,6 +81,7 @@ def test_it_rides_out_a_stopped_controller(site):
     assert daemon.poll() is None
 
 
+@pytest.mark.slow
 def test_a_node_that_dies_mid_test_stays_out_and_returns_once_it_is_back(site):
     cluster = site("retry_seconds = 1\n", MC_EXTRA_CONF="SlurmdTimeout=10")
     flag = slow_check(cluster)
@@ -136,6 +138,7 @@ def test_it_tells_systemd_reloads_and_stops_cleanly(site):
     assert daemon.wait(40) == 0 and not cluster.leaks() and cluster.reason("n1") == OURS
 
 
+@pytest.mark.slow
 def test_a_storm_on_32_nodes_drains_no_more_than_the_cap_and_ends_by_itself(site):
     cluster = site(f'[notify]\ngroup_seconds = 2\ncommand = ["sh", "-c", "cat >> told"]\n{PORTS}', nodes=32)
     set_port(cluster, "down")

@@ -169,6 +169,7 @@ def check_the_end(site):
     wait_until(lambda: cluster.job(job) == "COMPLETED", "a job under the new hooks")
 
 
+@pytest.mark.slow
 def test_each_open_incident_ends_as_it_should(make_cluster, simulated_cuda, tmp_path):
     old, new = wheel_of_commit(tmp_path / "old", RELEASE), wheel_of_checkout(tmp_path / "new")
     cluster = make_cluster(
