@@ -30,7 +30,8 @@ def test_the_one_limited_node_of_eight_is_named_with_an_empty_config(make_cluste
     limit(cluster, "n3")
     results = scan(cluster, "--nodes=n[1-8]", "--checks=neper")
     assert results["by_status"]["fail"] == ["n3"] and len(results["by_status"]["pass"]) == 7
-    assert results["nodes"][2]["measurements"][0]["value"] == pytest.approx(0.19, abs=0.03)
+    throughput, latency = results["nodes"][2]["measurements"]
+    assert throughput["value"] == pytest.approx(0.19, abs=0.03) and latency["name"] == "latency"
     assert not cluster.drained("n3") and not left_over(cluster)
     saved = {path.name for path in Path(results["results"]).rglob("*")}
     assert {"parameters.json", "results.json", "pairs-net.png", "net-n3-to-n4-eth0.txt"} <= saved

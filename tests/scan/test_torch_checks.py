@@ -13,6 +13,7 @@ CHECKS = ("nccl", "straggler", "train")
 
 @pytest.mark.slurm
 @pytest.mark.alone
+@pytest.mark.slow
 def test_each_check_finds_the_slowed_node_and_the_corrupted_rank_and_clears_the_rest(make_cluster, scan):
     cluster = make_cluster(nodes=8, hardware=None)
     options = ("--nodes=n[1-8]", f"--checks={','.join(CHECKS)}", "--inject=slow:n2", "--inject=corrupt:n7")

@@ -2,13 +2,16 @@
 
 import time
 from abc import abstractmethod
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from statistics import median
 from typing import NamedTuple
 
 from slurm_gpucheck.deep.cluster import pairs
 from slurm_gpucheck.deep.cluster.planner import Pair, Trial
 from slurm_gpucheck.deep.cluster.rendezvous import ARRIVAL_SECONDS, Channel
+from slurm_gpucheck.deep.cluster_under_test import ClusterUnderTest
 from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.model.results import Measurement, Status
 from slurm_gpucheck.remote.task import PartnerError, Task
@@ -33,6 +36,18 @@ class ThroughputTest(pairs.PairTest):
 
     most_links: int
     seconds: float  # of one link, each way
+
+    def __init__(self, cluster: ClusterUnderTest) -> None:
+        super().__init__(cluster)
+        self._other_figures: dict[tuple[str, str, str, str], list[float]] = defaultdict(list)
+
+    def judge(self, nodes: Sequence[str]) -> list[str]:
+        """A link gets one of each other figure, such as its latency, however often it was tested."""
+        good = super().judge(nodes)
+        for (node, link, name, unit), values in self._other_figures.items():
+            self.cluster.measure(node, Measurement(name, median(values), unit, link), 2)
+        self._other_figures.clear()
+        return good
 
     @abstractmethod
     def task(self, pair: Pair) -> Task[list[LinkResult]]: ...
@@ -69,7 +84,7 @@ class ThroughputTest(pairs.PairTest):
     def _read_way(self, sender_first: Sequence[str], link: LinkResult) -> "_Way":
         node, peer = sender_first
         for measurement in link.measurements:
-            self.cluster.measure(node, measurement._replace(device=link.name), 2)
+            self._other_figures[node, link.name, measurement.name, measurement.unit].append(measurement.value)
         if link.sent is None:
             return _Way(failure=f"{link.name}: {link.failure}")
         self.cluster.keep_raw(f"{self.cluster.name}-{node}-to-{peer}-{link.name}.txt", link.sent.text)
