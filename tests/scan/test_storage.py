@@ -26,6 +26,7 @@ def path():
 
 
 @pytest.mark.alone
+@pytest.mark.slow
 def test_a_sweep_gives_a_table_a_plot_and_a_baseline_that_a_replay_is_held_to(make_cluster, scan, path):
     cluster = make_cluster(nodes=4, hardware=None, config=STEADY)
     first = cluster.folder / "first"

@@ -80,6 +80,7 @@ def test_unknown_resumes_nothing(site):
     assert "CuPy is not installed" in cluster.incident("n1").problem
 
 
+@pytest.mark.slow
 def test_the_default_suite_borrows_partners_and_never_drains_them(site, simulated_cuda):
     cluster = site(nodes=4, hardware="cpu")
     cluster.configure("[scan]\nseconds = 1\nslow_percent = 90\n")
