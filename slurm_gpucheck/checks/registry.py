@@ -80,9 +80,13 @@ def check(
 
 
 @cache
-def all_checks() -> dict[str, Check]:
-    """Those of this folder, of each vendor's `checks` folder, and of the site's entry points."""
-    of_vendors = (f"vendors/{name}/checks" for name in sysfs.names(f"{_PACKAGE_FOLDER}/vendors"))
+def all_checks(absent_vendors: frozenset[str] = frozenset()) -> dict[str, Check]:
+    """Those of this folder, of each vendor's `checks` folder, and of the site's entry points.
+
+    The folders of `absent_vendors` are not imported.
+    """
+    vendors = (name for name in sysfs.names(f"{_PACKAGE_FOLDER}/vendors") if name not in absent_vendors)
+    of_vendors = (f"vendors/{name}/checks" for name in vendors)
     for folder in ("checks", *of_vendors):
         for file in sorted(sysfs.names(f"{_PACKAGE_FOLDER}/{folder}")):
             if file.endswith(".py") and not file.startswith("_"):

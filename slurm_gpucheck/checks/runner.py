@@ -22,9 +22,12 @@ _PLUGIN_SECONDS = 2.0
 class Runner:
     """Raises ConfigError for a bad `[checks]`, `[xid]` or `[sxid]` table."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, absent_vendors: frozenset[str] = frozenset()) -> None:
+        known = all_checks(absent_vendors)
+        if any(name.replace("_", "-") not in known for name in config.checks):  # it may be an absent vendor's
+            known = all_checks()
         # A release may add a check of the host under a name that a site's command already has.
-        self.checks = {n: c for n, c in all_checks().items() if c.about_gpus or n not in config.commands}
+        self.checks = {n: c for n, c in known.items() if c.about_gpus or n not in config.commands}
         self.grace = config.section(GateSettings).boot_grace_seconds
         self.modes = {name: command.mode for name, command in config.commands.items()}
         self.options: dict[str, dict[str, Any]] = {}

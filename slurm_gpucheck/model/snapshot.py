@@ -15,6 +15,19 @@ from slurm_gpucheck.model.host import HostReading
 from slurm_gpucheck.model.last_healthy import LastHealthy
 from slurm_gpucheck.model.results import Action, Finding, GpuIdentity
 
+RAS_COUNTERS = "ras/"  # starts the names of those of Gpu.counters whose rises a GPU reset forgives
+
+
+class Xgmi(NamedTuple):
+    """A GPU's direct links to the node's other GPUs, on AMD's boards."""
+
+    hive: str = ""  # the group of GPUs that it has joined; empty for none
+    peers: int | None = None  # the GPUs that it had a link to when the driver loaded
+    up: int | None = None  # how many links are up now
+    down: tuple[int, ...] = ()  # the numbers of those that are down
+    width: int | None = None  # lanes
+    gbits: int | None = None  # of each lane
+
 
 class Gpu(NamedTuple):
     number: int  # the driver's index, which a cgroup renumbers: give tools the UUID or the address
@@ -65,6 +78,17 @@ class Gpu(NamedTuple):
     vendor: str = ""  # its folder in vendors/
     shares_host_memory: bool = False  # the host's kernel may keep pages of its own in this GPU
     pids: tuple[int, ...] = ()
+    skimmed: bool = False  # a prolog left out its slow readings, as it is not given to the job
+    counters: dict[str, int] = {}  # the vendor's own error counts; `Snapshot.increase` gives their rises
+    throttled: dict[str, float] = {}  # by cause: the share of the time since the last check, 0 to 1
+    xgmi: Xgmi | None = None
+    unretired_pages: int | None = None  # bad pages that the driver failed to take out of use
+    retired_pages_limit: int | None = None  # where the driver has its own
+    compute_partition: str | None = None  # such as SPX or CPX
+    memory_partition: str | None = None  # such as NPS1
+    partitions: tuple[int, ...] = ()  # the device file number of each part; empty for a whole GPU
+    compute_units: int | None = None  # over all of its parts
+    tool_ids: tuple[int, ...] = ()  # what its vendor's tools call it, or each of its parts
     # Read only for an inventory, never in a hook:
     vbios: str | None = None
     inforom: str | None = None
@@ -107,8 +131,8 @@ class Runtime(NamedTuple):
 
 class PciDevice(NamedTuple):
     address: str
-    kind: str  # gpu, nvswitch, nic, or bridge (above one of those)
-    device_id: str = ""  # such as 2330
+    kind: str  # gpu, nvswitch, nic, bridge (above one of those), or accelerator (of an unknown kind)
+    device_id: str = ""  # such as 2330; an accelerator's has its vendor's first, as in 1da3:1020
     excluded: bool = False  # a GPU that another driver has, or that its own leaves alone
     hidden: bool = False  # a GPU that a job's cgroup or a container keeps from this process
     aer: dict[str, int] = {}  # correctable, nonfatal, fatal
@@ -117,6 +141,7 @@ class PciDevice(NamedTuple):
     vendor: str = ""  # its folder in vendors/
     drives_a_display: bool = False
     outside_container: bool = False  # hidden, and not by a cgroup: it has no device file here
+    partitions: tuple[int, ...] = ()  # as Gpu.partitions, of a hidden GPU
 
 
 class Port(NamedTuple):
@@ -229,7 +254,7 @@ class Job(NamedTuple):
 class SlurmOrder(NamedTuple):
     """The GPUs as Slurm numbers them."""
 
-    addresses: tuple[str, ...] = ()  # by Slurm's index; empty under MIG, where it numbers slices
+    addresses: tuple[str, ...] = ()  # by Slurm's index, so once for each partition; empty under MIG
     certain: bool = True  # False for a guess, on the strength of which no GPU may be loaded
 
 
@@ -262,6 +287,7 @@ class Snapshot(NamedTuple):
     runtime: Runtime | None = None  # None if it was not started
     last_healthy: LastHealthy = LastHealthy()
     system: HostReading = HostReading()
+    unknown_accelerators: tuple[PciDevice, ...] = ()
 
     @property
     def gpus_on_bus(self) -> tuple[PciDevice, ...]:

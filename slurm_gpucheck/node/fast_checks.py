@@ -55,9 +55,9 @@ def run_checks(
     began = time.monotonic() if deadline is None else deadline - CHECK_SECONDS
     deadline = deadline or began + (_DEEP_SECONDS if phase == "deep" else CHECK_SECONDS)
     config = config.for_node(node_name())
-    runner, settings = Runner(config), config.section(GateSettings)
     readers = readers or vendors.start_readers()
     bus, earlier = registry.read_bus(), state.Stored().state
+    runner, settings = Runner(config, registry.absent_vendors(bus)), config.section(GateSettings)
     gatherer = Gatherer.for_this_node(config, phase, deadline, earlier, bus)
     profile = gatherer.profile
 

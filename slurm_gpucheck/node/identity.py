@@ -19,22 +19,26 @@ GresCache = dict[str, GresGpus]  # by the file's path and time of change
 
 
 def slurm_order(config: Config, node: Snapshot, cache: GresCache) -> SlurmOrder:
-    """The GPUs as Slurm numbers them: by PCI address, unless gres.conf lists files with no AutoDetect."""
-    minors = {gpu.address: gpu.minor for gpu in node.gpus if gpu.address}
-    unseen = (device for device in node.gpus_on_bus if device.address not in minors)
-    minors |= {device.address: device.minor for device in unseen}
-    by_address = tuple(sorted(minors))
-    by_minor = tuple(sorted(by_address, key=lambda address: minors[address] or 0))
+    """The GPUs as Slurm numbers them: by PCI address, unless gres.conf lists files with no AutoDetect.
+
+    Each partition of a GPU has a device file, and so a number, of its own.
+    """
+    files = {gpu.address: gpu.partitions or (gpu.minor,) for gpu in node.gpus if gpu.address}
+    unseen = (device for device in node.gpus_on_bus if device.address not in files)
+    files |= {device.address: device.partitions or (device.minor,) for device in unseen}
+    devices = [(address, minor) for address in sorted(files) for minor in files[address]]
+    by_address = tuple(address for address, _ in devices)
+    by_minor = tuple(address for address, _ in sorted(devices, key=lambda device: device[1] or 0))
     if any(gpu.mig_mode for gpu in node.gpus):  # Slurm then numbers slices
         return SlurmOrder((), certain=False)
     chosen = config.section(GateSettings).slurm_gpu_order
-    if chosen != "auto" or len(minors) < 2:
+    if chosen != "auto" or len(devices) < 2:
         return SlurmOrder(by_minor if chosen == "minor" else by_address)
 
     gres = _gres_gpus(config, node.node, cache)
     if gres is not None and not gres.minors:
         return SlurmOrder(by_address)
-    address_of = {minor: address for address, minor in minors.items()}
+    address_of = {minor: address for address, minor in devices}
     if gres is None or not all(minor in address_of for minor in gres.minors):
         return SlurmOrder(by_address, certain=by_address == by_minor)
     listed = [address_of[minor] for minor in gres.minors]

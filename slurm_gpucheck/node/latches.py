@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.model.snapshot import RAS_COUNTERS
 from slurm_gpucheck.node import state
 from slurm_gpucheck.node.log_tracking import is_cured_by_reset
 from slurm_gpucheck.node.state_format import NodeState
@@ -57,4 +58,6 @@ def _forgive_gpus(memory: NodeState, sequence: int) -> None:
         if key.partition("/")[2].startswith(_GPU_COUNTERS):
             del memory.counters[key]
             memory.rises.pop(key, None)
+    # These totals outlast a reset, so their last readings stay as their new zero.
+    memory.rises = {key: rises for key, rises in memory.rises.items() if f"/{RAS_COUNTERS}" not in key}
     memory.streaks = {}

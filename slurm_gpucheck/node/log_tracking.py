@@ -11,15 +11,17 @@ _LOST_FOR_GOOD = (
 )
 
 
-def read_log(cursor: int | None = None) -> kmsg.LogReading:
-    """The events of every kind that we know, after that sequence number. Nothing is latched."""
-    return kmsg.read(cursor, (*registry.log_shapes(), *host_log_lines.SHAPES))
+def read_log(cursor: int | None = None, bus: registry.Bus = ()) -> kmsg.LogReading:
+    """The events of every kind that this node can have, after that sequence number. Nothing is latched."""
+    return kmsg.read(cursor, (*registry.log_shapes(bus), *host_log_lines.SHAPES))
 
 
 def track_kernel_log(state: NodeState, node: Snapshot, job: Job | None) -> KernelLog:
     """Latches the new events, each with the job that had its GPU. Call it before `track_job`."""
+    if node.phase == "deep":
+        state.events = registry.left_for_a_test(node.pci, state.events)
     events = {event.key: event for event in state.events}
-    reading = read_log(state.cursor)
+    reading = read_log(state.cursor, node.pci)
     new = reading.log.events
     newest = reading.newest
     if newest is not None and newest < (state.cursor or 0):  # a wrong cursor would hide every new record
@@ -27,7 +29,7 @@ def track_kernel_log(state: NodeState, node: Snapshot, job: Job | None) -> Kerne
             state.forgiven_to = -1
         if state.reset_at > newest:
             state.reset_at = -1
-        reading = read_log(state.forgiven_to if state.forgiven_to >= 0 else None)
+        reading = read_log(state.forgiven_to if state.forgiven_to >= 0 else None, node.pci)
         new = tuple(event for event in reading.log.events if event.key not in events)
     state.cursor = reading.cursor
 

@@ -30,7 +30,7 @@ def choose(
         raise ConfigError(f"{config.path}: {error}") from None
     if listed:
         return listed
-    has_gpu_board = any(device.kind not in ("nic", "bridge") for device in hardware.bus)
+    has_gpu_board = any(device.kind not in ("nic", "bridge", "accelerator") for device in hardware.bus)
     for candidates in _candidates(config):
         known = next((profile for profile in candidates if profile.name == last), None)
         if known and not hardware.gpu_ids:

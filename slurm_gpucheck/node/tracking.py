@@ -12,7 +12,7 @@ def counters_of(node: Snapshot) -> dict[str, int]:
     found: dict[str, int | None] = dict(node.host.edac)
     for gpu in node.gpus:
         own = {f"nvlink_{kind}": count for kind, count in gpu.nvlink_errors.items()}
-        readings = own | {"ecc_corrected": gpu.ecc_corrected, "pcie_replays": gpu.pcie_replays}
+        readings = own | gpu.counters | {"ecc_corrected": gpu.ecc_corrected, "pcie_replays": gpu.pcie_replays}
         found |= {f"{gpu.address}/{name}": count for name, count in readings.items()}
     for device in node.pci:
         found |= {f"{device.address}/aer_{severity}": count for severity, count in device.aer.items()}

@@ -1,7 +1,7 @@
 """The PCI bus: GPUs, their switches, NICs, the bridges above them, and their error counters."""
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 from slurm_gpucheck.model.snapshot import PciDevice
@@ -18,32 +18,49 @@ _ACS_CAPABILITY = 0x0D
 _ACS_REDIRECTS = 0x4 | 0x8  # of requests, and of completions
 
 
+class Function(NamedTuple):
+    """A physical function on the bus."""
+
+    address: str
+    pci_class: str  # such as 0x0302
+    vendor_id: str
+    device_id: str  # with no 0x
+
+
 class PciIds(NamedTuple):
     """How one vendor's devices are known on the bus."""
 
     vendor_id: str  # such as 0x10de
     kinds: dict[str, str]  # the start of a PCI class -> PciDevice.kind
     driver: str  # the kernel driver of its GPUs
+    is_for_compute: Callable[[Function], bool] = lambda function: True  # where the class does not tell
 
 
-def read_devices(vendors: Mapping[str, PciIds]) -> tuple[PciDevice, ...]:
-    """These vendors' GPUs and switches, in bus order."""
-    names = {ids.vendor_id: name for name, ids in vendors.items()}
+def functions_of(classes: Collection[str]) -> list[Function]:
+    """In bus order."""
     found, bus = [], rooted(DEVICES)
     for address in sysfs.names(bus):
         folder = f"{bus}/{address}"
-        vendor = names.get(sysfs.text(f"{folder}/vendor") or "")
-        if vendor is None or os.path.lexists(f"{folder}/physfn"):
-            continue
         pci_class = _class_of(folder)
-        if kind := vendors[vendor].kinds.get(pci_class):
+        if pci_class in classes and not os.path.lexists(f"{folder}/physfn"):
+            device_id = (sysfs.text(f"{folder}/device") or "").removeprefix("0x")
+            found.append(Function(address, pci_class, sysfs.text(f"{folder}/vendor") or "", device_id))
+    return found
+
+
+def devices_of(vendor: str, ids: PciIds, functions: Iterable[Function]) -> tuple[PciDevice, ...]:
+    """The GPUs and switches of one vendor among these."""
+    found = []
+    for function in functions:
+        kind = ids.kinds.get(function.pci_class)
+        if kind and function.vendor_id == ids.vendor_id and ids.is_for_compute(function):
             device = PciDevice(
-                address,
+                function.address,
                 kind,
-                device_id=(sysfs.text(f"{folder}/device") or "").removeprefix("0x"),
-                excluded=kind == "gpu" and driver_of(address) not in (None, vendors[vendor].driver),
+                function.device_id,
+                excluded=kind == "gpu" and driver_of(function.address) not in (None, ids.driver),
                 vendor=vendor,
-                drives_a_display=pci_class == _DISPLAY_CLASS,
+                drives_a_display=function.pci_class == _DISPLAY_CLASS,
             )
             found.append(device)
     return tuple(found)

@@ -1,5 +1,6 @@
 """What a vendor provides, and reading a node through whichever vendor made its GPUs."""
 
+import os
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -13,11 +14,17 @@ from slurm_gpucheck.probes import pci
 from slurm_gpucheck.probes.kmsg import LogShape
 from slurm_gpucheck.probes.pci import PciIds
 from slurm_gpucheck.system.child import Child
+from slurm_gpucheck.system.locations import rooted
+from slurm_gpucheck.vendors import unknown_accelerators
 
 if TYPE_CHECKING:  # a hook never loads it
     from slurm_gpucheck.model.gpu_activity import ActivityReport
 
 Bus = tuple[PciDevice, ...]
+USUAL_VENDOR = "nvidia"  # assumed where no GPU shows
+# These folders have no reader.py. They are imported only on a node that may have such GPUs, which spares
+# the hooks of all others. Each has its PCI vendor id, its PCI classes, and a folder of its driver.
+ON_DEMAND: dict[str, tuple[str, tuple[str, ...], str]] = {}
 
 
 class ReadRequest(NamedTuple):
@@ -53,33 +60,81 @@ class Vendor(NamedTuple):
     start_runtime: Callable[[Snapshot, ReadRequest], Runtime | None] | None = None
     # Turns its own codes in a saved snapshot into our words, where they are missing.
     interpret: Callable[[Snapshot], Snapshot] | None = None
+    # Drops from the latched events those that only ask for a test, such as a reset that succeeded.
+    left_for_a_test: Callable[[list[KernelEvent]], list[KernelEvent]] | None = None
+    # Whether its driver's files show a GPU, where there is no bus to tell.
+    has_gpus: Callable[[], bool] = lambda: False
+    # In place of reader.py, for a vendor in ON_DEMAND. It gets the node with its bus.
+    start_reader: Callable[[Snapshot], Child] | None = None
 
 
 @cache
-def all_vendors() -> dict[str, Vendor]:
-    found = {}
-    for name in vendors.names():
-        __import__(f"{vendors.__name__}.{name}.vendor")
-        found[name] = sys.modules[f"{vendors.__name__}.{name}.vendor"].VENDOR
+def vendor(name: str) -> Vendor:
+    __import__(f"{vendors.__name__}.{name}.vendor")
+    found: Vendor = sys.modules[f"{vendors.__name__}.{name}.vendor"].VENDOR
     return found
 
 
+def all_vendors() -> dict[str, Vendor]:
+    return {name: vendor(name) for name in (*vendors.names(), *ON_DEMAND)}
+
+
 def read_bus() -> Bus:
-    """The GPUs and switches of the vendor that has most GPUs here. Another's only drives a display."""
-    bus = pci.read_devices({name: vendor.pci_ids for name, vendor in all_vendors().items()})
+    """The GPUs and switches of the vendor that has most GPUs here, then the accelerators of no known vendor.
+
+    Another vendor's GPU only drives a display.
+    """
+    classes = {pci_class for name in vendors.names() for pci_class in vendor(name).pci_ids.kinds}
+    classes.update(unknown_accelerators.CLASSES, *(own for _, own, _ in ON_DEMAND.values()))
+    functions = pci.functions_of(classes)
+    in_demand = [
+        name
+        for name, (vendor_id, own, _) in ON_DEMAND.items()
+        if any(function.vendor_id == vendor_id and function.pci_class in own for function in functions)
+    ]
     by_vendor = []
-    for name, vendor in all_vendors().items():
-        own = tuple(device for device in bus if device.vendor == name)
-        by_vendor.append(vendor.exclude(own) if vendor.exclude else own)
-    return max(by_vendor, key=lambda own: (sum(d.kind == "gpu" and not d.excluded for d in own), len(own)))
+    for name in (*vendors.names(), *in_demand):
+        devices, exclude = pci.devices_of(name, vendor(name).pci_ids, functions), vendor(name).exclude
+        by_vendor.append(exclude(devices) if exclude else devices)
+    most = max(by_vendor, key=lambda own: (sum(d.kind == "gpu" and not d.excluded for d in own), len(own)))
+    known_ids = {vendor(name).pci_ids.vendor_id for name in vendors.names()}
+    known_ids.update(vendor_id for vendor_id, _, _ in ON_DEMAND.values())
+    return (*most, *unknown_accelerators.among(functions, known_ids))
+
+
+def candidates(bus: Bus) -> list[str]:
+    """The vendor of these GPUs. Some sandboxes show no bus: there, each vendor that may have GPUs."""
+    if on_bus := {device.vendor for device in bus if device.vendor}:
+        return sorted(on_bus)
+    with_driver = [name for name, (_, _, path) in ON_DEMAND.items() if os.path.isdir(rooted(path))]
+    return [*vendors.names(), *with_driver]
+
+
+def absent_vendors(bus: Bus) -> frozenset[str]:
+    """Those whose folders need not be imported on this node."""
+    return frozenset(ON_DEMAND).difference(candidates(bus))
+
+
+def vendor_of_this_node() -> str:
+    """For a process that has not read the node."""
+    possible = candidates(read_bus())
+    if len(possible) == 1:
+        return possible[0]
+    showing_gpus = (name for name in possible if vendor(name).has_gpus())
+    return next(showing_gpus, USUAL_VENDOR)
 
 
 def read_gpus(readers: vendors.Readers, node: Snapshot, request: ReadRequest) -> Snapshot:
-    """Some sandboxes show no bus. There, the first vendor whose driver shows a GPU is the node's."""
+    """The first of the candidates whose driver shows a GPU is the node's vendor."""
+    found = node = node._replace(
+        pci=tuple(device for device in node.pci if device.kind != unknown_accelerators.KIND),
+        unknown_accelerators=tuple(device for device in node.pci if device.kind == unknown_accelerators.KIND),
+    )
     try:
-        found = node
-        for name in _vendors_on(node.pci) or readers:
-            found = all_vendors()[name].read(readers[name], node, request)
+        for name in candidates(node.pci):
+            if start := vendor(name).start_reader:
+                readers[name] = start(node)
+            found = vendor(name).read(readers[name], node, request)
             if found.gpus:
                 return found._replace(gpus=tuple(gpu._replace(vendor=name) for gpu in found.gpus))
         return found
@@ -90,30 +145,39 @@ def read_gpus(readers: vendors.Readers, node: Snapshot, request: ReadRequest) ->
 
 def start_runtime(node: Snapshot, request: ReadRequest) -> Runtime | None:
     """For a node that has just been read, and has GPUs."""
-    start = all_vendors()[node.gpus[0].vendor].start_runtime
+    start = vendor(node.gpus[0].vendor).start_runtime
     return start(node, request) if start else None
 
 
 def interpret(node: Snapshot) -> Snapshot:
     """A saved snapshot, ready to be judged."""
-    for vendor in all_vendors().values():
-        if vendor.interpret:
-            node = vendor.interpret(node)
+    for each in all_vendors().values():
+        if each.interpret:
+            node = each.interpret(node)
     return node
 
 
 def explain(event: KernelEvent, config: Config) -> Meaning | None:
-    meanings = (vendor.explain(event, config) for vendor in all_vendors().values() if vendor.explain)
+    meanings = (each.explain(event, config) for each in all_vendors().values() if each.explain)
     return next(filter(None, meanings), None)
 
 
-def log_shapes() -> tuple[LogShape, ...]:
-    return tuple(shape for v in all_vendors().values() for shape in (*v.log_shapes, *v.crash_shapes))
+def log_shapes(bus: Bus) -> tuple[LogShape, ...]:
+    return tuple(shape for each in _of_node(bus) for shape in (*each.log_shapes, *each.crash_shapes))
 
 
 def kinds_cured_by_reset() -> set[str]:
-    return {shape.kind for vendor in all_vendors().values() for shape in vendor.log_shapes}
+    return {shape.kind for each in all_vendors().values() for shape in each.log_shapes}
 
 
-def _vendors_on(bus: Bus) -> set[str]:
-    return {device.vendor for device in bus}
+def left_for_a_test(bus: Bus, events: list[KernelEvent]) -> list[KernelEvent]:
+    """Without the events that only asked for the test that now begins."""
+    for each in _of_node(bus):
+        if each.left_for_a_test:
+            events = each.left_for_a_test(events)
+    return events
+
+
+def _of_node(bus: Bus) -> list[Vendor]:
+    absent = absent_vendors(bus)
+    return [vendor(name) for name in (*vendors.names(), *ON_DEMAND) if name not in absent]
