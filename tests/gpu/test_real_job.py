@@ -14,12 +14,16 @@ RUNS = 20
 
 
 def test_each_fault_is_told_and_no_bystander_is_blamed(make_cluster):
-    cluster = make_cluster(**gpu_trials.CLUSTER)
-    share_python(cluster)
+    clusters = [make_cluster(**gpu_trials.CLUSTER) for _ in gpu_trials.LAUNCHES]
+    for cluster in clusters:
+        share_python(cluster)
     right = wrongly_blamed = 0
+    next_job = gpu_trials.prepare(clusters[0], gpu_trials.LAUNCHES[0])
     for run, fault in enumerate([*gpu_trials.FAULTS, *reversed(gpu_trials.FAULTS)][:RUNS]):
         launch, rank = gpu_trials.LAUNCHES[run % 2], random.randrange(4)
-        job = gpu_trials.start(cluster, launch)
+        job, other = next_job, (run + 1) % 2
+        next_job = gpu_trials.prepare(clusters[other], gpu_trials.LAUNCHES[other])
+        gpu_trials.release(job)
         gpu_trials.plant(job, fault, rank)
         began = time.monotonic()
         diagnosis = job.diagnose(user="user")

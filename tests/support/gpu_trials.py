@@ -27,10 +27,21 @@ LAUNCHES = (
 CLUSTER = {"nodes": 2, "hardware": None, "hooks": False, "MC_GPUS": 1}
 
 
-def start(cluster, launch, backend="nccl"):
+def prepare(cluster, launch, backend="nccl"):
+    """A job that imports PyTorch and then waits, so that it can do so beside another trial."""
+    cluster.wait_for_epilogs()
     setup = "export SLURM_KILL_BAD_EXIT=1"
-    job = PlantedJob(cluster, backend, options=["--gres=gpu:1"], setup=setup, **launch)
+    return PlantedJob(cluster, backend, options=["--gres=gpu:1"], setup=setup, is_held=True, **launch)
+
+
+def release(job):
+    job.plant("none", 0)
     job.wait_for_progress()
+
+
+def start(cluster, launch, backend="nccl"):
+    job = prepare(cluster, launch, backend)
+    release(job)
     return job
 
 

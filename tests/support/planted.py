@@ -27,13 +27,21 @@ class PlantedJob:
     """`backend` is one of planted_job.py's, or under `mpirun` the path of planted_job.c's program."""
 
     def __init__(
-        self, cluster, backend="socket", launcher="srun", nodes=2, ranks_a_node=2, options=(), setup=""
+        self,
+        cluster,
+        backend="socket",
+        launcher="srun",
+        nodes=2,
+        ranks_a_node=2,
+        options=(),
+        setup="",
+        is_held=False,
     ):
         self.cluster, self.ranks_a_node = cluster, ranks_a_node
         self.folder = Path(tempfile.mkdtemp(dir=cluster.folder))
         self.folder.chmod(0o777)
         self.output = self.folder / "output.txt"
-        self.plant("none", 0)
+        (self.folder / "fault").write_text("hold all" if is_held else "none 0")
         script = (
             "export MASTER_ADDR=$SLURMD_NODENAME MASTER_PORT=$((20000 + SLURM_JOB_ID))\n"
             f"export GLOO_SOCKET_IFNAME=eth0 NCCL_SOCKET_IFNAME=eth0\n{setup}\n"

@@ -2,6 +2,7 @@
 
 BACKEND is `socket`, `gloo` or `nccl`. FOLDER/fault holds a fault and a rank, such as `sleep 2`, and that rank
 then creates FOLDER/planted. SIGUSR1 ends a sleep. Under `nccl` all ranks share the first GPU.
+`hold all` keeps the ranks off the GPU once they have imported PyTorch.
 """
 
 import datetime
@@ -56,6 +57,8 @@ class Torch:
         os.environ["NCCL_HOSTID"] = f"host{RANK}"  # NCCL refuses two ranks of one host on one GPU
         import torch
 
+        while my_fault() == "hold":
+            time.sleep(0.05)
         torch.set_num_threads(1)
         limit = datetime.timedelta(seconds=int(os.environ.get("WATCHDOG", 600)))
         if BACKEND == "nccl":
@@ -80,7 +83,7 @@ class Torch:
 
 def my_fault():
     fault, _, rank = (FOLDER / "fault").read_text().partition(" ")
-    return fault if rank == str(RANK) else "none"
+    return fault if rank in (str(RANK), "all") else "none"
 
 
 def wake(number, frame):
