@@ -13,7 +13,8 @@ from slurm_gpucheck.checks.registry import unknown
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.deep import needs, registry
 from slurm_gpucheck.deep.context import Progress, no_progress
-from slurm_gpucheck.deep.gpu import choice, faults, under_load
+from slurm_gpucheck.deep.gpu import choice, faults, library, under_load
+from slurm_gpucheck.deep.gpu.library import Library
 from slurm_gpucheck.deep.node_under_test import NodeUnderTest
 from slurm_gpucheck.deep.registry import DeepCheck
 from slurm_gpucheck.deep.request import Request
@@ -85,7 +86,11 @@ class _Run:
             load_seconds=task.request.load_seconds(config),
             planted=faults.planted(task.inject, shown, task.checks, gpus),
             progress=progress,
+            library=library.installed() or Library.CUPY,
         )
+        for fault in self.node.planted.values():
+            if self.node.library is Library.TORCH and fault not in library.TORCH_FAULTS:
+                raise GpucheckError(f"--inject {fault} needs CuPy, and this node's GPUs run through PyTorch")
 
     def result(self) -> NodeResult:
         node = self.node
@@ -117,7 +122,7 @@ class _Run:
         self.node.progress(check.name)
         if check.loads_gpus:
             self.has_loaded_gpus = True
-        if not check.built_in or "cupy" not in check.needs:
+        if not check.uses_workers:
             self.node.workers.close()  # other programs need the GPUs to themselves
         try:
             result = self._call(check)
@@ -125,6 +130,8 @@ class _Run:
             result = DeepResult([unknown(None, str(error))])
         except Exception as error:
             result = DeepResult([unknown(None, f"the check {check.name} broke: {error!r}")])
+        if check.uses_workers:
+            result = result.with_note_on_pass(f"through {self.node.library.value}")
         self._keep(check, result)
 
     def _call(self, check: DeepCheck) -> DeepResult:

@@ -15,6 +15,7 @@ from slurm_gpucheck.config.deep import DeepCommand, DeepSettings
 from slurm_gpucheck.config.schema import Setting, validated
 from slurm_gpucheck.config.sweeper import SweeperSettings
 from slurm_gpucheck.deep import site_command
+from slurm_gpucheck.deep.needs import GPU_LIBRARY
 from slurm_gpucheck.deep.request import Request
 from slurm_gpucheck.deep.result import DeepResult
 from slurm_gpucheck.model.errors import ConfigError, GpucheckError
@@ -55,6 +56,10 @@ class DeepCheck:
     @property
     def needs_partners(self) -> bool:
         return self.scope is not Scope.NODE
+
+    @property
+    def uses_workers(self) -> bool:
+        return self.built_in and GPU_LIBRARY in self.needs
 
     @property
     def tests_gpus(self) -> bool:
@@ -118,7 +123,7 @@ def deep_check(
             scope=scope,
             needs=needs,
             may_use=may_use,
-            loads_gpus=loads_gpus or "cupy" in needs,
+            loads_gpus=loads_gpus or "cupy" in needs or GPU_LIBRARY in needs,
             seconds=seconds,
             default=default,
             order=order,

@@ -31,6 +31,13 @@ class DeepResult(NamedTuple):
     def with_pass(self, proof: str) -> "DeepResult":
         return self._replace(findings=[*self.findings, passed(proof)])
 
+    def with_note_on_pass(self, note: str) -> "DeepResult":
+        findings = [
+            f._replace(message=f"{f.message}, {note}") if f.status is Status.PASS else f
+            for f in self.findings
+        ]
+        return self._replace(findings=findings)
+
 
 def passed(proof: str) -> Finding:
     """`proof` says what was really exercised."""

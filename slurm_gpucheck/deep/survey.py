@@ -1,8 +1,6 @@
 """What a node has to offer to the checks across nodes."""
 
-import importlib.util
 import os
-import re
 import shutil
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,12 +12,12 @@ from slurm_gpucheck.deep import nccl_settings, needs
 from slurm_gpucheck.deep.cluster import addresses, rdma_ports
 from slurm_gpucheck.deep.cluster.addresses import Nic
 from slurm_gpucheck.deep.cluster.rdma_ports import Rail
-from slurm_gpucheck.deep.gpu import choice
+from slurm_gpucheck.deep.gpu import choice, library
 from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.model.results import Status
 from slurm_gpucheck.node import fast_checks
 from slurm_gpucheck.remote.task import Task
-from slurm_gpucheck.system import sysfs
+from slurm_gpucheck.vendors import programs
 
 NCCL_TESTS = "nccl-tests"  # as a tool: the program of the profile's collective
 
@@ -107,14 +105,6 @@ class TakeSurvey(Task[Survey]):
             return "" if shutil.which(program) else needs.describe_missing(program)
         if not needs.is_installed(tool):
             return needs.describe_missing(tool)
-        if tool == "torch" and has_gpus and _is_torch_for_cpus():
-            return "this PyTorch is built for CPUs, so it cannot use CUDA: install a build for the driver"
+        if tool == "torch" and has_gpus and not library.torch_drives_our_gpus():
+            return f"this PyTorch cannot use {programs.toolkit().name}: install a build for the driver"
         return ""
-
-
-def _is_torch_for_cpus() -> bool:
-    """From its files, as importing it takes seconds."""
-    spec = importlib.util.find_spec("torch")
-    folder = os.path.dirname(spec.origin or "") if spec else ""
-    text = sysfs.text(f"{folder}/version.py") or ""
-    return all(re.search(rf"(?m)^{backend}\b.*= None$", text) for backend in ("cuda", "hip"))

@@ -12,12 +12,15 @@ from slurm_gpucheck.config.general import SlurmSettings
 from slurm_gpucheck.config.scan import ScanSettings
 from slurm_gpucheck.config.sweeper import SweeperSettings
 from slurm_gpucheck.deep import needs
+from slurm_gpucheck.deep.gpu import library
+from slurm_gpucheck.deep.gpu.library import Library
 from slurm_gpucheck.deep.needs import is_installed
 from slurm_gpucheck.deep.registry import all_deep_checks
 from slurm_gpucheck.model.errors import SlurmError
 from slurm_gpucheck.model.snapshot import Snapshot
 from slurm_gpucheck.setup.diagnosis import Diagnosis, fault, good, skipped, warning
 from slurm_gpucheck.slurm.backends import connect
+from slurm_gpucheck.vendors import programs
 
 _DEBIAN_PACKAGES = {
     "dcgmi": "datacenter-gpu-manager",
@@ -30,7 +33,9 @@ _DEBIAN_PACKAGES = {
 def diagnose_tools(config: Config, node: Snapshot, has_gpus: bool) -> Iterator[Diagnosis]:
     nccl_tests = shutil.which(os.path.join(config.section(ScanSettings).nccl_tests, "all_reduce_perf"))
     for tool, checks in _checks_by_tool(config, has_nccl_tests=bool(nccl_tests)).items():
-        if is_installed(tool):
+        if tool == needs.GPU_LIBRARY:
+            yield _gpu_library(checks, config, node, has_gpus)
+        elif is_installed(tool):
             yield good(tool, f"installed, for {', '.join(checks)}")
         else:
             yield _missing(tool, checks, config, node, has_gpus)
@@ -54,6 +59,16 @@ def _checks_by_tool(config: Config, has_nccl_tests: bool) -> dict[str, list[str]
     return needed_by
 
 
+def _gpu_library(checks: Sequence[str], config: Config, node: Snapshot, has_gpus: bool) -> Diagnosis:
+    name = "cupy" if programs.toolkit().runs_cupy else "gpu-library"
+    found = library.installed()
+    if found is None:
+        return _missing(name, checks, config, node, has_gpus)
+    if found is Library.CUPY:
+        return good(name, f"installed, for {', '.join(checks)}")
+    return good(name, f"PyTorch runs {', '.join(checks)}; only CuPy can test each SM")
+
+
 def _missing(tool: str, checks: Sequence[str], config: Config, node: Snapshot, has_gpus: bool) -> Diagnosis:
     fix = _how_to_install(tool, node)
     suite = {name.strip().lower() for name in config.section(SweeperSettings).checks}
@@ -69,7 +84,7 @@ def _missing(tool: str, checks: Sequence[str], config: Config, node: Snapshot, h
 
 
 def _how_to_install(tool: str, node: Snapshot) -> str:
-    if tool in ("cupy", "torch"):
+    if tool in ("cupy", "gpu-library", "torch"):
         return needs.pip_line(node.driver.cuda)
     if tool in _DEBIAN_PACKAGES:
         return f"apt-get install {_DEBIAN_PACKAGES[tool]}  # or dnf"

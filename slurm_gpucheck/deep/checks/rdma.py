@@ -25,6 +25,7 @@ from slurm_gpucheck.remote.task import Task
 from slurm_gpucheck.system import process
 from slurm_gpucheck.tools import perftest
 from slurm_gpucheck.tools.common import Judged
+from slurm_gpucheck.vendors import programs
 
 _PROGRAM = "ib_write_bw"
 _LEAST_SECONDS = 4  # it discards the first and last seconds
@@ -150,7 +151,7 @@ class MeasureRdma(Task[list[LinkResult]]):
         command += [f"--{option}={value}" for option, value in path.items() if value]
         command += ["-D", self.seconds, "-F", "--report_gbits", *options]
         client = [*command, self.rendezvous.hosts[1 - channel.place]]
-        env = {"CUDA_VISIBLE_DEVICES": rail.gpu}
+        env = programs.environment_for([rail.gpu] if rail.gpu else [])
         return both_ways(channel, port, command, client, self.seconds + _SETUP_SECONDS, env)
 
 

@@ -10,6 +10,7 @@ from slurm_gpucheck.deep.needs import pip_line
 from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.model.text import one_line
 from slurm_gpucheck.remote import codec
+from slurm_gpucheck.vendors import programs
 
 
 def _run(rank: Rank, work: RankWork[object]) -> Reply[object]:
@@ -34,9 +35,8 @@ def _take_device(rank: Rank) -> None:
 
     if rank.on_gpu:
         if not torch.cuda.is_available():
-            raise GpucheckError(
-                f"PyTorch {torch.__version__} cannot use CUDA here: install a build for this driver"
-            )
+            text = f"PyTorch {torch.__version__} cannot use {programs.toolkit().name} here"
+            raise GpucheckError(f"{text}: install a build for this driver")
         torch.cuda.set_device(rank.device)
 
 

@@ -16,6 +16,7 @@ from slurm_gpucheck.remote.task import R
 from slurm_gpucheck.system import process
 from slurm_gpucheck.system.locations import node_name
 from slurm_gpucheck.tools.nccl_tests import SOCKETS
+from slurm_gpucheck.vendors.programs import environment_for
 
 _GRACE_SECONDS = 5.0  # for the other ranks, once one has failed
 _KEPT_CHARACTERS = 4000  # of each stream of each rank
@@ -41,7 +42,7 @@ def run(job: TorchJob, work: RankWork[R]) -> NodeRanks[R]:
     node = node_name()
     # Nodes that share a host name, as in containers, would otherwise be one machine to NCCL.
     env = nccl_settings.environment({"NCCL_HOSTID": node, "OMP_NUM_THREADS": "1", **job.env[node]})
-    env["CUDA_VISIBLE_DEVICES"] = ",".join(job.gpus[node])
+    env |= environment_for(job.gpus[node])
     with ExitStack() as stack:
         programs = []
         for rank in _ranks_of(job, node):

@@ -16,6 +16,7 @@ from slurm_gpucheck.model.snapshot import Gpu, Snapshot
 from slurm_gpucheck.model.text import counted
 from slurm_gpucheck.node import held_gpus, identity
 from slurm_gpucheck.probes import gres_conf
+from slurm_gpucheck.vendors import programs
 
 _PROCESS_NAME_LENGTH = 15  # the kernel cuts a name there
 
@@ -30,7 +31,8 @@ def free_gpus(config: Config, node: Snapshot, names: Sequence[str], whole_node: 
     hidden = sum(device.hidden for device in node.gpus_on_bus)
     is_unread = node.driver.hung_call or node.driver.problem or not node.gpus
     if is_unread and (node.gpus or len(node.gpus_on_bus) > hidden):
-        return FreeGpus((), [unknown(None, "NVML shows no usable GPU: `gpucheck check` says why")])
+        text = f"{node.driver.library} shows no usable GPU: `gpucheck check` says why"
+        return FreeGpus((), [unknown(None, text)])
     if whole_node:
         chosen = node.gpus
     elif names:
@@ -58,11 +60,13 @@ def free_gpus(config: Config, node: Snapshot, names: Sequence[str], whole_node: 
 
 
 def _given_to_us(config: Config, node: Snapshot) -> tuple[Gpu, ...]:
-    """Slurm sets no CUDA_VISIBLE_DEVICES for a job without GPUs, nor where a site has turned that off."""
+    """Slurm sets no variable for a job without GPUs, nor where a site has turned that off."""
     env = os.environ
     confined = any(device.hidden for device in node.gpus_on_bus)
-    if "CUDA_VISIBLE_DEVICES" in env or "SLURM_JOB_ID" not in env or confined:
-        return identity.visible_to_cuda(node, env)
+    if (visible := programs.visible_gpus(node, env)) is not None:
+        return visible
+    if "SLURM_JOB_ID" not in env or confined:
+        return node.gpus
     if indices := env.get("SLURM_STEP_GPUS") or env.get("SLURM_JOB_GPUS"):
         numbers = tuple(int(index) for index in indices.split(",") if index.isdecimal())
         return node.gpus_of(numbers) if node.slurm_order and node.slurm_order.certain else ()
@@ -93,5 +97,5 @@ def _refusal(node: Snapshot, gpu: Gpu, monitors: set[int], whole_node: bool) -> 
     if other_jobs:
         return unknown(gpu, f"belongs to job {min(other_jobs)}, so it was not measured")
     if not gpu.uuid:
-        return unknown(gpu, "does not answer NVML, so it was not measured")
+        return unknown(gpu, f"does not answer {node.driver.library}, so it was not measured")
     return None

@@ -13,6 +13,7 @@ from typing import Any
 
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.deep import DeepSettings
+from slurm_gpucheck.deep.gpu.library import Library
 from slurm_gpucheck.deep.gpu.results import START, Cause, GpuResults, Stop
 from slurm_gpucheck.deep.gpu.work import GpuTest
 from slurm_gpucheck.deep.request import Request
@@ -21,6 +22,7 @@ from slurm_gpucheck.model.text import one_line
 from slurm_gpucheck.remote import codec
 from slurm_gpucheck.remote.task import R
 from slurm_gpucheck.system import process
+from slurm_gpucheck.vendors import programs
 
 _CRASHES = (-signal.SIGBUS, -signal.SIGSEGV)
 _START_ATTEMPTS, _RETRY_SECONDS = 3, 1.0
@@ -34,8 +36,10 @@ def time_limit(config: Config, request: Request) -> float:
 class Workers:
     """One process for each group of GPUs. They start with the first test, and again after `close`."""
 
-    def __init__(self, groups: Sequence[Sequence[Gpu]], planted: Mapping[int, str], silence: float) -> None:
-        self._groups, self._planted, self._silence = groups, planted, silence
+    def __init__(
+        self, groups: Sequence[Sequence[Gpu]], library: Library, planted: Mapping[int, str], silence: float
+    ) -> None:
+        self._groups, self._library, self._planted, self._silence = groups, library, planted, silence
         self._workers: list[_Worker] = []
         self.raw: dict[str, dict[str, Any]] = {}  # JSON, by the address of a group's first GPU, then by test
 
@@ -60,7 +64,7 @@ class Workers:
         if self._workers:
             return
         for group in self._groups:
-            self._workers.append(_Worker(group))
+            self._workers.append(_Worker(group, self._library))
         self._start_cuda(self._workers)
         for _ in range(_START_ATTEMPTS - 1):
             refused = [place for place, worker in enumerate(self._workers) if worker.was_refused]
@@ -69,7 +73,7 @@ class Workers:
             time.sleep(_RETRY_SECONDS)
             for place in refused:
                 _close([self._workers[place]])
-                self._workers[place] = _Worker(self._groups[place])
+                self._workers[place] = _Worker(self._groups[place], self._library)
             self._start_cuda([self._workers[place] for place in refused])
 
     def _start_cuda(self, workers: Sequence["_Worker"]) -> None:
@@ -106,7 +110,7 @@ class Workers:
 
 
 class _Worker:
-    def __init__(self, gpus: Sequence[Gpu]) -> None:
+    def __init__(self, gpus: Sequence[Gpu], library: Library) -> None:
         self.gpus = gpus
         self.results: dict[str, Any] = {}  # JSON, by test
         self.stop: Stop | None = None
@@ -114,9 +118,10 @@ class _Worker:
         self._test = ""
         self._unread = b""
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
+        visible = programs.environment_for([gpu.uuid or "" for gpu in gpus])
         self.child = process.spawn(
-            process.python("slurm_gpucheck.deep.gpu.worker"),
-            {"CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid or "" for gpu in gpus), "OPENBLAS_NUM_THREADS": "1"},
+            process.python("slurm_gpucheck.deep.gpu.worker", library.value),
+            visible | library.environment | {"OPENBLAS_NUM_THREADS": "1"},
             bufsize=0,
             cwd="/",
             stdin=subprocess.PIPE,

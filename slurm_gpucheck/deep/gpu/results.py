@@ -11,6 +11,7 @@ from slurm_gpucheck.model.gpu_states import ComputeMode
 from slurm_gpucheck.model.results import Action, Finding
 from slurm_gpucheck.model.snapshot import Gpu
 from slurm_gpucheck.remote.task import R
+from slurm_gpucheck.vendors import programs
 
 START = "start"  # in place of a test's name, for the start of CUDA
 # CUDA's errors that a correct kernel gets only from the hardware: ECC, NVLink, and faults while it ran.
@@ -56,14 +57,15 @@ class GpuResults(Generic[R]):
         not_started = [(gpu, stop) for gpu, stop in self.stopped if stop.test == START]
         if len(not_started) == count and not any(stop.is_held_by_another(gpu) for gpu, stop in not_started):
             first = not_started[0][1]
-            yield unknown(None, f"CUDA cannot be used ({first.text[:120]}); run: {needs.pip_line(cuda)}")
+            text = f"{programs.toolkit().name} cannot be used ({first.text[:120]})"
+            yield unknown(None, f"{text}; run: {needs.pip_line(cuda)}")
             return
         for gpu, stop in self.stopped:
             if stop.is_held_by_another(gpu):
                 yield unknown(gpu, "is in exclusive-process mode, and another process holds it")
                 continue
             if stop.test == START:
-                text = f"gives no CUDA context: {stop.text}"
+                text = f"gives no {programs.toolkit().name} context: {stop.text}"
                 is_blamed = _is_its_fault(stop, peers_work=len(not_started) < count, alone=count == 1)
             else:
                 text = f"stopped in {stop.test}: {stop.text}"

@@ -1,21 +1,13 @@
-"""NVML's readings of a worker's GPU under load."""
+"""The driver's readings of a worker's GPU under load."""
 
-import os
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
+from slurm_gpucheck.vendors import programs
+
 _SAMPLE_SECONDS = 0.2
-# A field of Readings -> NVML's call, and its arguments after the handle.
-_CALLS: dict[str, tuple[str, tuple[int, ...]]] = {
-    "clock_mhz": ("nvmlDeviceGetClockInfo", (1,)),
-    "temperature": ("nvmlDeviceGetTemperature", (0,)),
-    "milliwatts": ("nvmlDeviceGetPowerUsage", ()),
-    "reasons": ("nvmlDeviceGetCurrentClocksThrottleReasons", ()),
-    "pcie_generation": ("nvmlDeviceGetCurrPcieLinkGeneration", ()),
-}
 
 
 class Readings(NamedTuple):
@@ -28,19 +20,15 @@ class Readings(NamedTuple):
 
 class Sampler:
     def __init__(self) -> None:
-        import pynvml
-
-        pynvml.nvmlInit()
-        self._nvml = pynvml
-        self._handle = pynvml.nvmlDeviceGetHandleByUUID(os.environ["CUDA_VISIBLE_DEVICES"])
+        self._read = programs.load_reader()
         self._values: dict[str, list[int]] = defaultdict(list)
         self._due = 0.0
 
     def sample(self) -> None:
         if time.monotonic() >= self._due:
-            for name, (call, arguments) in _CALLS.items():
-                with suppress(self._nvml.NVMLError):
-                    self._values[name].append(getattr(self._nvml, call)(self._handle, *arguments))
+            for name, value in self._read()._asdict().items():
+                if value is not None:
+                    self._values[name].append(value)
             self._due = time.monotonic() + _SAMPLE_SECONDS
 
     @property

@@ -4,34 +4,58 @@ import json
 import os
 import sys
 import tempfile
+from collections.abc import Callable, Sequence
 
+from slurm_gpucheck.deep.gpu.error_codes import code_of
+from slurm_gpucheck.deep.gpu.library import Library
+from slurm_gpucheck.deep.gpu.work import GpuTest
 from slurm_gpucheck.remote import codec
 
+RunTest = Callable[[GpuTest[object]], object]
 
-def serve() -> None:
-    """CUDA_VISIBLE_DEVICES holds its GPUs. The first request starts CUDA, and the others are tests."""
+
+def _start_cupy(faults: Sequence[str], tick: Callable[[], None]) -> RunTest:
+    from slurm_gpucheck.deep.gpu.device import Device
+
+    gpus = [Device(number, fault, tick) for number, fault in enumerate(faults)]
+    return lambda test: test.run(gpus)
+
+
+def _start_torch(faults: Sequence[str], tick: Callable[[], None]) -> RunTest:
+    from slurm_gpucheck.deep.gpu.torch_device import TorchDevice, release_memory
+
+    gpus = [TorchDevice(number, fault, tick) for number, fault in enumerate(faults)]
+
+    def run(test: GpuTest[object]) -> object:
+        release_memory()
+        return test.run_with_torch(gpus)
+
+    return run
+
+
+def serve(library: Library) -> None:
+    """Its environment shows it only its own GPUs. The first request starts them, and the others are tests."""
     replies = os.fdopen(os.dup(1), "w", buffering=1)
     os.dup2(2, 1)  # what libraries print must not mix with the replies
 
     def reply(**message: object) -> None:
         print(json.dumps(message), file=replies)
 
-    gpus = []
+    start = _start_cupy if library is Library.CUPY else _start_torch
+    run: RunTest | None = None
     for request in map(json.loads, sys.stdin):
         try:
-            if "faults" in request:
-                from slurm_gpucheck.deep.gpu import device
-
-                gpus = [device.Device(number, fault, reply) for number, fault in enumerate(request["faults"])]
+            if run is None:
+                run = start(request["faults"], reply)
                 reply(result=None)
             else:
-                reply(result=codec.encode(codec.unpack(request).run(gpus)))
+                reply(result=codec.encode(run(codec.unpack(request))))
         except Exception as error:
-            reply(error=f"{type(error).__name__}: {error}", code=getattr(error, "status", None))
+            reply(error=f"{type(error).__name__}: {error}", code=code_of(error))
 
 
 if __name__ == "__main__":
     # CuPy needs a cache folder, and neither a hook nor the sweeper's job has a home to write in.
     os.environ |= {"CUPY_CACHE_DIR": tempfile.gettempdir(), "CUPY_CACHE_IN_MEMORY": "1"}
-    serve()
+    serve(Library(sys.argv[1]))
     os._exit(0)

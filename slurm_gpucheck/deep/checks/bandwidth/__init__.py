@@ -9,6 +9,7 @@ from slurm_gpucheck.deep.checks.bandwidth.judge import Peers, judge
 from slurm_gpucheck.deep.checks.bandwidth.results import HostCopies, MemoryCopies, PeerCopy
 from slurm_gpucheck.deep.gpu import pool
 from slurm_gpucheck.deep.gpu.work import GpuTest
+from slurm_gpucheck.deep.needs import GPU_LIBRARY
 from slurm_gpucheck.deep.node_under_test import NodeUnderTest
 from slurm_gpucheck.deep.registry import Scope, deep_check
 from slurm_gpucheck.deep.result import DeepResult
@@ -17,6 +18,7 @@ from slurm_gpucheck.model.snapshot import Gpu, Snapshot
 
 if TYPE_CHECKING:
     from slurm_gpucheck.deep.gpu.device import Device
+    from slurm_gpucheck.deep.gpu.torch_device import TorchDevice
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,11 @@ class MemoryCopyTest(GpuTest[MemoryCopies]):
         from slurm_gpucheck.deep.checks.bandwidth import on_gpu
 
         return on_gpu.within(gpus[0])
+
+    def run_with_torch(self, gpus: "Sequence[TorchDevice]") -> MemoryCopies:
+        from slurm_gpucheck.deep.checks.bandwidth import with_torch
+
+        return with_torch.within(gpus[0])
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,11 @@ class HostCopyTest(GpuTest[HostCopies]):
 
         return on_gpu.with_host(gpus[0], self.address)
 
+    def run_with_torch(self, gpus: "Sequence[TorchDevice]") -> HostCopies:
+        from slurm_gpucheck.deep.checks.bandwidth import with_torch
+
+        return with_torch.with_host(gpus[0], self.address)
+
 
 @dataclass(frozen=True)
 class PeerCopyTest(GpuTest[list[PeerCopy]]):
@@ -52,11 +64,16 @@ class PeerCopyTest(GpuTest[list[PeerCopy]]):
 
         return on_gpu.between(gpus, self.numbers)
 
+    def run_with_torch(self, gpus: "Sequence[TorchDevice]") -> list[PeerCopy]:
+        from slurm_gpucheck.deep.checks.bandwidth import with_torch
+
+        return with_torch.between(gpus, self.numbers)
+
 
 @deep_check(
     "bandwidth",
     scope=Scope.NODE,
-    needs=["cupy"],
+    needs=[GPU_LIBRARY],
     seconds=pool.time_limit,
     default=True,
     order=40,
@@ -80,7 +97,7 @@ def _between(node: NodeUnderTest, gpus: Sequence[Gpu]) -> Peers:
         return Peers()
     node.progress("copies between GPUs")
     node.workers.close()  # in exclusive-process mode, a GPU takes one process at a time
-    with closing(pool.Workers([gpus], node.planted, node.settings.silence_seconds)) as worker:
+    with closing(node.start_workers([gpus])) as worker:
         results = worker.run(PeerCopyTest(tuple(gpu.number for gpu in gpus)))
     if results.stopped:
         return Peers(gpus, stop=results.stopped[0][1])

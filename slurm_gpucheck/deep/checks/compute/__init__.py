@@ -1,14 +1,16 @@
 """`compute`: checked matmuls, and the same work on every SM."""
 
+import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from slurm_gpucheck.deep.checks.compute.judge import judge
-from slurm_gpucheck.deep.checks.compute.results import ComputeResult
+from slurm_gpucheck.deep.checks.compute.results import ComputeResult, SmResult
 from slurm_gpucheck.deep.checks.memory import soak_seconds
 from slurm_gpucheck.deep.gpu import pool
 from slurm_gpucheck.deep.gpu.work import GpuTest
+from slurm_gpucheck.deep.needs import GPU_LIBRARY
 from slurm_gpucheck.deep.node_under_test import NodeUnderTest
 from slurm_gpucheck.deep.registry import Scope, deep_check
 from slurm_gpucheck.deep.result import DeepResult
@@ -16,6 +18,7 @@ from slurm_gpucheck.model.text import counted
 
 if TYPE_CHECKING:
     from slurm_gpucheck.deep.gpu.device import Device
+    from slurm_gpucheck.deep.gpu.torch_device import TorchDevice
 
 
 @dataclass(frozen=True)
@@ -23,17 +26,25 @@ class ComputeTest(GpuTest[ComputeResult]):
     name = "compute"
 
     seconds: float
+    seed: int  # shared by the GPUs that vote
 
     def run(self, gpus: "Sequence[Device]") -> ComputeResult:
         from slurm_gpucheck.deep.checks.compute import on_gpu
 
         return on_gpu.test(gpus[0], self.seconds)
 
+    def run_with_torch(self, gpus: "Sequence[TorchDevice]") -> ComputeResult:
+        from slurm_gpucheck.deep.checks.compute import with_torch
+
+        matmuls, readings = with_torch.test(gpus[0], self.seconds, self.seed)
+        no_sm_test = SmResult(count=0, reached=0, digest="", wrong=())
+        return ComputeResult(next(iter(matmuls)), matmuls, no_sm_test, readings)
+
 
 @deep_check(
     "compute",
     scope=Scope.NODE,
-    needs=["cupy"],
+    needs=[GPU_LIBRARY],
     seconds=pool.time_limit,
     default=True,
     order=30,
@@ -45,7 +56,7 @@ def compute(node: NodeUnderTest) -> DeepResult:
     """Checked matmuls in each precision, and the same work on every SM."""
     seconds = node.load_seconds - soak_seconds(node)
     node.progress(f"compute, {seconds:g} s, on {counted(len(node.gpus), 'GPU')}")
-    results = node.workers.run(ComputeTest(seconds))
+    results = node.workers.run(ComputeTest(seconds, random.getrandbits(32)))
     # `bandwidth` loads the PCIe link itself, so it is the better judge of it.
     generation = None if "bandwidth" in node.checks else node.profile.pcie_generation
     return judge(results, node.speeds, generation, node.snapshot.driver.cuda)

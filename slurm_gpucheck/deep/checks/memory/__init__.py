@@ -10,6 +10,7 @@ from slurm_gpucheck.deep.gpu import pool
 from slurm_gpucheck.deep.gpu.results import GpuResults
 from slurm_gpucheck.deep.gpu.speed import SpeedJudge
 from slurm_gpucheck.deep.gpu.work import GpuTest
+from slurm_gpucheck.deep.needs import GPU_LIBRARY
 from slurm_gpucheck.deep.node_under_test import NodeUnderTest
 from slurm_gpucheck.deep.registry import Scope, deep_check
 from slurm_gpucheck.deep.result import DeepResult, Verdicts
@@ -18,6 +19,7 @@ from slurm_gpucheck.model.text import counted
 
 if TYPE_CHECKING:
     from slurm_gpucheck.deep.gpu.device import Device
+    from slurm_gpucheck.deep.gpu.torch_device import TorchDevice
 
 _LEAST_COVERAGE = 0.95
 _SHARE_OF_A_SOAK = 0.25  # where `compute` has the rest
@@ -36,11 +38,16 @@ class MemoryTest(GpuTest[MemoryResult]):
 
         return on_gpu.test(gpus[0], self.full, self.seconds, self.hold_seconds)
 
+    def run_with_torch(self, gpus: "Sequence[TorchDevice]") -> MemoryResult:
+        from slurm_gpucheck.deep.checks.memory import with_torch
+
+        return with_torch.test(gpus[0], self.full, self.seconds, self.hold_seconds)
+
 
 @deep_check(
     "memory",
     scope=Scope.NODE,
-    needs=["cupy"],
+    needs=[GPU_LIBRARY],
     seconds=pool.time_limit,
     default=True,
     order=20,

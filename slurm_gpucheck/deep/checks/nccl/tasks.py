@@ -14,6 +14,7 @@ from slurm_gpucheck.deep.cluster.ranks import NodeRanks, TorchJob
 from slurm_gpucheck.remote.task import Task
 from slurm_gpucheck.system import process
 from slurm_gpucheck.system.locations import node_name
+from slurm_gpucheck.vendors import programs
 
 
 class Collective(NamedTuple):
@@ -56,7 +57,7 @@ class RunNcclTests(Task[process.Ended]):
     seconds: float
 
     def run(self, config: Config) -> process.Ended:
-        env = nccl_settings.environment(self.env) | {"CUDA_VISIBLE_DEVICES": ",".join(self.gpus)}
+        env = nccl_settings.environment(self.env) | programs.environment_for(self.gpus)
         return process.run(process.outside_mpi(self.command), self.seconds, env)
 
 
@@ -72,6 +73,6 @@ class BecomeNcclTests(Task[None]):
 
     def run(self, config: Config) -> None:
         env = nccl_settings.environment(self.env[node_name()])
-        env["CUDA_VISIBLE_DEVICES"] = ",".join(self.gpus[node_name()])
+        env |= programs.environment_for(self.gpus[node_name()])
         signal.signal(signal.SIGALRM, signal.SIG_DFL)  # the task's alarm outlives the exec, and ends a hang
         os.execvpe(self.command[0], list(self.command), env)
