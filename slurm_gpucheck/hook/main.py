@@ -50,7 +50,7 @@ def _is_a_check_of_ours() -> bool:
 
 
 def _work(phase: str, started: float, send: Send) -> None:
-    readers = vendors.start_readers()
+    readers = vendors.start_readers_for_prolog(()) if phase == "prolog" else vendors.start_readers()
     try:
         from slurm_gpucheck.hook.run import run_hook
 

@@ -5,6 +5,8 @@ A hook imports this module first, so that the GPUs are being read while the rest
 
 import os
 import sys
+from collections.abc import Collection
+from types import ModuleType
 
 from slurm_gpucheck.system.child import Child
 
@@ -19,8 +21,21 @@ def names() -> list[str]:
 
 def start_readers(inventory: bool = False) -> Readers:
     """Each vendor's `reader.start`. An inventory also has versions and lifetime counts."""
+    return {name: _reader_module(name).start(inventory) for name in names()}
+
+
+def start_readers_for_prolog(skimmed: Collection[str]) -> Readers:
+    """A vendor's optional `reader.start_for_prolog` may read less of the GPUs at the `skimmed` addresses."""
     readers = {}
     for name in names():
-        __import__(f"{__name__}.{name}.reader")
-        readers[name] = sys.modules[f"{__name__}.{name}.reader"].start(inventory)
+        module = _reader_module(name)
+        if hasattr(module, "start_for_prolog"):
+            readers[name] = module.start_for_prolog(skimmed)
+        else:
+            readers[name] = module.start(False)
     return readers
+
+
+def _reader_module(name: str) -> ModuleType:
+    __import__(f"{__name__}.{name}.reader")
+    return sys.modules[f"{__name__}.{name}.reader"]
