@@ -1,5 +1,7 @@
 """Latching the kernel's events in the node's state."""
 
+from contextlib import closing
+
 from slurm_gpucheck.model.snapshot import Job, KernelEvent, KernelLog, Snapshot
 from slurm_gpucheck.node.state_format import NodeState
 from slurm_gpucheck.probes import host_log_lines, kmsg, processes
@@ -11,17 +13,28 @@ _LOST_FOR_GOOD = (
 )
 
 
+def log_reader(cursor: int | None, bus: registry.Bus) -> kmsg.LogReader:
+    """For the events of every kind that this node can have, after that sequence number."""
+    return kmsg.LogReader(cursor, (*registry.log_shapes(bus), *host_log_lines.SHAPES))
+
+
 def read_log(cursor: int | None = None, bus: registry.Bus = ()) -> kmsg.LogReading:
-    """The events of every kind that this node can have, after that sequence number. Nothing is latched."""
-    return kmsg.read(cursor, (*registry.log_shapes(bus), *host_log_lines.SHAPES))
+    """Nothing is latched."""
+    with closing(log_reader(cursor, bus)) as reader:
+        return reader.read()
 
 
-def track_kernel_log(state: NodeState, node: Snapshot, job: Job | None) -> KernelLog:
-    """Latches the new events, each with the job that had its GPU. Call it before `track_job`."""
+def track_kernel_log(
+    state: NodeState, node: Snapshot, job: Job | None, begun: kmsg.LogReader | None = None
+) -> KernelLog:
+    """Latches the new events, each with the job that had its GPU. Call it before `track_job`.
+
+    A reader that has `begun` is of use unless another check has moved the cursor since.
+    """
     if node.phase == "deep":
         state.events = registry.left_for_a_test(node.pci, state.events)
     events = {event.key: event for event in state.events}
-    reading = read_log(state.cursor, node.pci)
+    reading = begun.read() if begun and begun.since == state.cursor else read_log(state.cursor, node.pci)
     new = reading.log.events
     newest = reading.newest
     if newest is not None and newest < (state.cursor or 0):  # a wrong cursor would hide every new record

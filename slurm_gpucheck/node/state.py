@@ -1,6 +1,6 @@
-"""The files of a node's state. They are kept by Slurm's name for it, as nodes may share the folder.
+"""The files of a node's state.
 
-While that folder is full or read-only, a spare one under /run takes its place.
+While their folder is full or read-only, a spare one under /run takes its place.
 """
 
 import fcntl
@@ -15,7 +15,7 @@ from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.node.state_format import NodeState
 from slurm_gpucheck.probes import host
 from slurm_gpucheck.system.files import make_folder, write_atomically
-from slurm_gpucheck.system.locations import node_name, rooted, state_dir
+from slurm_gpucheck.system.locations import node_name, node_state_dir, rooted, state_dir
 
 VERSION = 1
 DAMAGED = (ValueError, TypeError, KeyError, AttributeError, RecursionError, OverflowError)
@@ -75,7 +75,7 @@ class Stored:
 
 
 def path_of(name: str) -> str:
-    return f"{state_dir()}/nodes/{node_name()}/{name}"
+    return f"{node_state_dir()}/{name}"
 
 
 @contextmanager

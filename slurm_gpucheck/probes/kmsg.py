@@ -5,7 +5,8 @@ import re
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import NamedTuple
+from contextlib import closing
+from typing import BinaryIO, NamedTuple
 
 from slurm_gpucheck.model.snapshot import KernelEvent, KernelLog
 from slurm_gpucheck.probes.pci import normal_address
@@ -43,31 +44,72 @@ class LogReading(NamedTuple):
     newest: int | None  # None if the log is empty, or was not read to its end
 
 
+class LogReader:
+    """What the kernel wrote after sequence number `since`. Each `read` goes on where the last one ended."""
+
+    def __init__(self, since: int | None, shapes: Sequence[LogShape]) -> None:
+        self.since, self._shapes = since, shapes
+        self._file: BinaryIO | None = None
+        self._events: Events = {}
+        self._earlier: deque[bytes] = deque(maxlen=_CONTEXT_RECORDS)
+        self._cursor, self._lost = since, 0
+        self._oldest: int | None = None
+        self._newest: int | None = None
+
+    def read(self, seconds: float | None = None) -> LogReading:
+        """All that has been found so far."""
+        seconds = MAX_SECONDS if seconds is None else seconds
+        problem = None
+        try:
+            for priority, sequence, rest in self._records(time.monotonic() + seconds):
+                self._take(priority, sequence, rest)
+        except TimeoutError:
+            problem = f"the kernel's log was not read to its end in {seconds:g} s"
+        except OSError as error:
+            problem = f"{rooted('/dev/kmsg')} cannot be read: {error.strerror}"
+        log = KernelLog(tuple(self._events.values()), self._lost, problem)
+        return LogReading(log, self._cursor, self._oldest, None if problem else self._newest)
+
+    def close(self) -> None:
+        if self._file:
+            self._file.close()
+
+    def _take(self, priority: int, sequence: int, rest: bytes) -> None:
+        self._newest = sequence
+        if self._oldest is None:
+            self._oldest = sequence
+        is_new = self._cursor is None or sequence > self._cursor
+        if is_new:
+            if self._cursor is not None and self.since is not None:
+                self._lost += sequence - self._cursor - 1
+            self._cursor = sequence
+        if priority < _FIRST_USER_PRIORITY:
+            if is_new and (event := _event_of(sequence, rest, self._earlier, self._shapes)):
+                merge(self._events, event)
+            self._earlier.append(rest)
+
+    def _records(self, deadline: float) -> Iterator[tuple[int, int, bytes]]:
+        """Each record's priority, its sequence number and the rest. Raises TimeoutError at the deadline."""
+        if self._file is None:
+            descriptor = os.open(rooted("/dev/kmsg"), os.O_RDONLY | os.O_NONBLOCK)
+            self._file = os.fdopen(descriptor, "rb", buffering=1 << 16)
+        while time.monotonic() < deadline:
+            try:
+                line = self._file.readline()
+            except BrokenPipeError:  # overwritten while we read: the gap in numbers tells how much
+                continue
+            if not line:
+                return
+            parts = line.split(b",", 2)
+            if len(parts) == 3 and parts[0].isdigit() and parts[1].isdigit():
+                yield int(parts[0]), int(parts[1]), parts[2]
+        raise TimeoutError
+
+
 def read(cursor: int | None, shapes: Sequence[LogShape]) -> LogReading:
     """What the kernel wrote after sequence number `cursor`."""
-    events: Events = {}
-    earlier: deque[bytes] = deque(maxlen=_CONTEXT_RECORDS)
-    lost, problem, oldest, newest = 0, None, None, None
-    first_look = cursor is None
-    try:
-        for priority, sequence, rest in _records():
-            newest = sequence
-            if oldest is None:
-                oldest = sequence
-            is_new = cursor is None or sequence > cursor
-            if is_new:
-                if cursor is not None and not first_look:
-                    lost += sequence - cursor - 1
-                cursor = sequence
-            if priority < _FIRST_USER_PRIORITY:
-                if is_new and (event := _event_of(sequence, rest, earlier, shapes)):
-                    merge(events, event)
-                earlier.append(rest)
-    except TimeoutError:
-        problem, newest = f"the kernel's log was not read to its end in {MAX_SECONDS:g} s", None
-    except OSError as error:
-        problem, newest = f"{rooted('/dev/kmsg')} cannot be read: {error.strerror}", None
-    return LogReading(KernelLog(tuple(events.values()), lost, problem), cursor, oldest, newest)
+    with closing(LogReader(cursor, shapes)) as reader:
+        return reader.read()
 
 
 def last_sequence() -> int:
@@ -115,20 +157,3 @@ def _event_of(
 
 def _message_of(rest: bytes) -> str:
     return rest.partition(b";")[2].decode(errors="replace").rstrip("\n")
-
-
-def _records() -> Iterator[tuple[int, int, bytes]]:
-    """Each record's priority, its sequence number and the rest. Raises TimeoutError if there is no end."""
-    deadline = time.monotonic() + MAX_SECONDS
-    with open(os.open(rooted("/dev/kmsg"), os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=1 << 16) as log:
-        while time.monotonic() < deadline:
-            try:
-                line = log.readline()
-            except BrokenPipeError:  # overwritten while we read: the gap in numbers tells how much
-                continue
-            if not line:
-                return
-            parts = line.split(b",", 2)
-            if len(parts) == 3 and parts[0].isdigit() and parts[1].isdigit():
-                yield int(parts[0]), int(parts[1]), parts[2]
-    raise TimeoutError

@@ -12,6 +12,11 @@ def state_dir() -> str:
     return os.environ.get("GPUCHECK_STATE_DIR") or DEFAULT_STATE_DIR
 
 
+def node_state_dir() -> str:
+    """By Slurm's name for the node, as nodes may share the state's folder."""
+    return f"{state_dir()}/nodes/{node_name()}"
+
+
 def rooted(path: str) -> str:
     """A path under /sys, /proc or /dev, moved below GPUCHECK_ROOT."""
     return os.environ.get("GPUCHECK_ROOT", "").rstrip("/") + path
