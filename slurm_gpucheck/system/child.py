@@ -1,5 +1,6 @@
 """Work that may never return, done in a process that can be abandoned."""
 
+import _thread
 import marshal
 import os
 import select
@@ -28,7 +29,7 @@ class Child:
         if self._pid == 0:
             _serve(work, writer)
         os.close(writer)
-        self._unread = b""
+        self._unread = bytearray()
         self.outcome = "running"  # then: ended, silent, late, DIED, or the text of its exception
 
     def messages(self, deadline: float, silence: float = 1e9) -> "Iterator[Any]":
@@ -60,7 +61,7 @@ class Child:
             body = start + _HEADER_BYTES
             end = body + int.from_bytes(self._unread[start:body], "big")
             if len(self._unread) < end:
-                self._unread = self._unread[start:]
+                del self._unread[:start]
                 return messages
             is_outcome, message = marshal.loads(self._unread[body:end])
             start = end
@@ -72,15 +73,25 @@ class Child:
     def abandon(self) -> None:
         """Kills it and never waits: a process stuck in a driver outlives even SIGKILL."""
         if self._pid:
-            pid = self.release()
-            os.kill(pid, _SIGKILL)
-            os.waitpid(pid, os.WNOHANG)
+            os.kill(self._pid, _SIGKILL)
+            self.release()
 
     def release(self) -> int:
         """Stops listening, and returns its pid. It runs on until it next tries to send."""
         pid, self._pid = self._pid, 0
         os.close(self._pipe)
+        try:  # noqa: SIM105 - contextlib is slow to import
+            _thread.start_new_thread(_reap, (pid,))  # and so is threading
+        except RuntimeError:  # no room for a thread; it then stays a zombie until this process ends
+            pass
         return pid
+
+
+def _reap(pid: int) -> None:
+    try:
+        os.waitpid(pid, 0)
+    except ChildProcessError:  # this program ignores SIGCHLD, or reaps its children itself
+        return
 
 
 def _serve(work: Callable[[Send], object], writer: int) -> None:
