@@ -102,7 +102,7 @@ def _of_running(
         if _has_ended(slurm, details.id):
             return None
         raise
-    has_lost_ranks = not live.ranks or any("was not found" in group.description for group in live.groups)
+    has_lost_ranks = not live.ranks or bool(live.missing_ranks)
     if not has_lost_ranks and (live.culprits or live.state in (State.HEALTHY, State.SLOW)):
         return live
     if _has_ended(slurm, details.id):
@@ -121,6 +121,7 @@ def _of_running(
         unread=(*live.unread, *printed.unread),
         job=details.id,
         nodes=live.nodes,
+        missing_ranks=live.missing_ranks,
     )
 
 

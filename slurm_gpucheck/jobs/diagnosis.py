@@ -94,6 +94,7 @@ class Diagnosis:
     unread: tuple[str, ...] = ()  # each source that could not be read, and why
     job: str | None = None  # Slurm's id
     nodes: tuple[str, ...] = ()  # all of the job's nodes
+    missing_ranks: tuple[int, ...] = ()  # of a running job: those for which no process was found
 
     @property
     def exit_code(self) -> int:
@@ -119,4 +120,5 @@ class Diagnosis:
             "ranks": [rank.to_json() for rank in self.ranks],
             "unread": list(self.unread),
             "nodes": list(self.nodes),
+            "missing_ranks": list(self.missing_ranks),
         }

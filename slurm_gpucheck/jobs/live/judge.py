@@ -53,6 +53,7 @@ def judge(
         groups=_groups(scene),
         ranks=tuple(RankFigures(m.rank, m.node, m.device, _figures(m)) for m in scene.members),
         unread=tuple(_unread(scene)),
+        missing_ranks=tuple(scene.missing_ranks()),
     )
 
 
