@@ -1,4 +1,4 @@
-"""Small files of the node's state that say what Slurm has been told, so that a hook need not ask it."""
+"""Small files of the node's state that spare a hook a question to Slurm."""
 
 import os
 
@@ -8,6 +8,7 @@ from slurm_gpucheck.system import sysfs
 PUBLISHED = "published"  # the verdict that the node's Comment shows
 UNANNOUNCED = "unannounced"  # the sweeper could not be told that the journal has grown
 BLIND = "blind"  # the phase of the hook that has told Slurm that it could not look
+FAILED_JOBS = "failed-jobs"  # the user and the end of each of the last few jobs that failed here
 
 
 def read(name: str) -> str:

@@ -21,6 +21,7 @@ _PRIORITIES = {Status.FAIL: log.ERROR, Status.UNKNOWN: log.ERROR, Status.WARN: l
 def run_hook(phase: str, readers: Readers, started: float, deadline: float, send: Send) -> None:
     """Sends lines to print and the exit code. Only a drain that is in place fails a prolog."""
     lines: list[tuple[int, str]] = []
+    wait = 0.0
     job = job_tracking.current_job(phase)
     where = f"{node_name()} {phase}" + (f" of job {job.id}" if job else "")
 
@@ -60,6 +61,11 @@ def run_hook(phase: str, readers: Readers, started: float, deadline: float, send
                 from slurm_gpucheck.hook.textfile import write_textfile
 
                 write_textfile(config, report, phase, time.monotonic() - started)
+        if job and phase == "epilog" and _job_has_failed() and not report.failures:
+            from slurm_gpucheck.hook import failed_job
+
+            if wait := failed_job.seconds_to_wait(config, os.environ, deadline):
+                say(log.NOTICE, f"the job's failure may be this node's; waiting {wait:.0f} s for the sweeper")
     except GpucheckError as error:
         say(log.ERROR, f"unknown: {error}")
         if isinstance(error, ConfigError):
@@ -67,6 +73,13 @@ def run_hook(phase: str, readers: Readers, started: float, deadline: float, send
     finally:
         if lines:
             log.to_syslog(lines)
+    if wait:
+        time.sleep(wait)
+
+
+def _job_has_failed() -> bool:
+    """A batch script can exit with 0 after its step has failed."""
+    return any(os.environ.get(name, "0") != "0" for name in ("SLURM_JOB_EXIT_CODE", "SLURM_JOB_DERIVED_EC"))
 
 
 def _keep_evidence(outcome: Outcome) -> None:

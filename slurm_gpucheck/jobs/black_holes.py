@@ -8,7 +8,7 @@ from slurm_gpucheck.slurm.model import Job
 from slurm_gpucheck.system.hostlist import expand
 
 QUICK_SECONDS = 60.0
-_LEAST_DEATHS, _LEAST_USERS = 3, 2
+LEAST_DEATHS, LEAST_USERS = 3, 2
 _DEATHS = ("failed", "node_fail", "boot_fail")
 
 
@@ -51,11 +51,11 @@ def black_holes(jobs: Iterable[Job], now: float) -> list[BlackHole]:
 
     holes = []
     for node, deaths in sorted(in_a_row.items()):
-        if len({job.uid for job in deaths}) < _LEAST_USERS:
+        if len({job.uid for job in deaths}) < LEAST_USERS:
             continue
         users = {uid for uid in {job.uid for job in deaths} if not dies_elsewhere_too(uid, node)}
         telling = tuple(job for job in deaths if job.uid in users)
-        if len(telling) >= _LEAST_DEATHS and len(users) >= _LEAST_USERS:
+        if len(telling) >= LEAST_DEATHS and len(users) >= LEAST_USERS:
             holes.append(BlackHole(node, telling))
     return holes
 

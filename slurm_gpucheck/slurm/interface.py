@@ -120,6 +120,9 @@ class Slurm(Protocol):
 
     def running_jobs(self) -> list[Job]: ...
 
+    def completing_jobs(self) -> list[JobDetails]:
+        """Those that have ended, and whose epilogs still run."""
+
     def ended_jobs(self, since: float, only_failed: bool = False) -> list[Job]:
         """From accounting. Without it, those that the controller still remembers."""
 

@@ -166,6 +166,7 @@ class JobDetails(NamedTuple):
     is_batch: bool = False
     may_requeue: bool = False
     required_nodes: str = ""  # a host list
+    has_released_nodes: bool = False  # it is completing, and `nodes` has only those whose epilogs still run
     from_accounting: bool = False  # the controller has forgotten it
 
 

@@ -11,7 +11,7 @@ from slurm_gpucheck.drain import suspects
 from slurm_gpucheck.history.model import Event, Kind
 from slurm_gpucheck.jobs.diagnosis import Diagnosis
 from slurm_gpucheck.model.text import one_line
-from slurm_gpucheck.slurm.model import Job
+from slurm_gpucheck.slurm.model import Job, JobDetails
 from slurm_gpucheck.sweeper.context import Context, log
 from slurm_gpucheck.system.hostlist import expand
 
@@ -99,7 +99,7 @@ def _seconds_until_free(running: Sequence[Job], now: float) -> dict[str, float]:
     return waits
 
 
-def is_a_users(job: Job) -> bool:
+def is_a_users(job: Job | JobDetails) -> bool:
     """Not one of the sweeper's own tests."""
     return not (job.uid == os.getuid() and job.name.startswith("gpucheck"))
 

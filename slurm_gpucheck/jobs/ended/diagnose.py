@@ -26,9 +26,17 @@ def diagnose_files(paths: Sequence[str], *, config: Config, owner: Owner | None 
 
 
 def diagnose_ended(
-    job: JobDetails, findings: Sequence[Event] = (), *, config: Config, more_paths: Sequence[str] = ()
+    job: JobDetails,
+    findings: Sequence[Event] = (),
+    *,
+    config: Config,
+    more_paths: Sequence[str] = (),
+    seconds: float | None = None,
 ) -> Diagnosis:
-    """`findings` are the hooks' on the job's nodes. Root reads all files as the job's owner."""
+    """`findings` are the hooks' on the job's nodes. Root reads all files as the job's owner.
+
+    `seconds` shortens the limit on reading the output, and that on reading the dumps.
+    """
     signatures = Signatures(config)
     reader, owner = LogReader(signatures), Owner(job.uid, job.gid)
     has_run = job.start is not None and (job.state != "pending" or job.restarts > 0)
@@ -39,11 +47,11 @@ def diagnose_ended(
         period = (job.start - _CLOCK_SECONDS, job.end + _CLOCK_SECONDS)
 
     sources = [Source(path, written_between=period) for path in output_paths(job)]
-    gathered = gather([*sources, *map(Source, more_paths)], reader, owner)
+    gathered = gather([*sources, *map(Source, more_paths)], reader, owner, seconds)
     if not gathered.dumps and job.start and _may_have_dumped(gathered, signatures):
         # All of a user's jobs write to the same names, so only a dump from this job's time counts.
         folders = [Source(path, True, (job.start, period[1])) for path in dict.fromkeys(_dump_folders(job))]
-        found = gather(folders, reader, owner)
+        found = gather(folders, reader, owner, seconds)
         gathered.dumps = [dump for dump in found.dumps if (dump.last_call or job.start) >= job.start]
         gathered.unread += found.unread
         gathered.unread_ranks |= found.unread_ranks

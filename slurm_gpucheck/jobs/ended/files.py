@@ -1,11 +1,14 @@
 """Finding and opening a job's files, which are a user's and may be anything."""
 
 import codecs
+import glob
 import gzip
+import itertools
 import os
 import re
 import stat
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import BinaryIO, NamedTuple, cast
 
 from slurm_gpucheck.model.errors import GpucheckError
@@ -14,6 +17,7 @@ from slurm_gpucheck.system.hostlist import natural_order
 
 BLOCK_BYTES = MIB
 _MOST_FILES = 70_000
+_MOST_OF_A_GLOB = 4
 _DEEPEST_FOLDER = 5
 _MOST_LOG_BYTES = 64 << 30
 _MOST_EXPANSION = 500  # of a gzip file; real logs stay far below it
@@ -36,6 +40,8 @@ class Source(NamedTuple):
     path: str
     only_dumps: bool = False  # a place where dumps may be, so that finding none is no problem
     written_between: tuple[float, float] | None = None  # a file of another time is another job's
+    is_glob: bool = False  # `path` has wildcards, and the newest files that match are meant
+    last_bytes: int | None = None  # of a plain file, only so much is read
 
 
 class File(NamedTuple):
@@ -43,10 +49,15 @@ class File(NamedTuple):
     was_named: bool  # by the caller or by Slurm; else it was found in a folder
     problem: str = ""
     only_if_dump: bool = False
+    last_bytes: int | None = None
 
 
 def list_files(source: Source) -> Iterator[File]:
     """Links inside a folder are not followed, and root follows no link that a user made."""
+    if source.is_glob:
+        for path in _newest_matches(source.path):
+            yield from list_files(source._replace(path=path, is_glob=False))
+        return
     try:
         link = os.lstat(source.path)
         if stat.S_ISLNK(link.st_mode) and os.geteuid() == 0 and link.st_uid != 0:
@@ -55,12 +66,21 @@ def list_files(source: Source) -> Iterator[File]:
         if stat.S_ISDIR(status.st_mode):
             yield from _in_folder(source, source.path, 0)
         elif _is_of_its_time(source, status):
-            yield File(source.path, True)
+            yield File(source.path, True, last_bytes=source.last_bytes)
         else:
             raise GpucheckError("it was last written when the job was not running, so it is another job's")
     except (OSError, GpucheckError) as error:
         if not source.only_dumps:
             yield File(source.path, True, problem_of(error))
+
+
+def _newest_matches(pattern: str) -> list[str]:
+    written = {}
+    for path in itertools.islice(glob.iglob(pattern), _MOST_FILES):
+        with suppress(OSError):
+            if stat.S_ISREG((status := os.lstat(path)).st_mode):
+                written[path] = status.st_mtime
+    return sorted(written, key=written.__getitem__)[-_MOST_OF_A_GLOB:]
 
 
 def _in_folder(source: Source, folder: str, depth: int) -> Iterator[File]:
@@ -117,7 +137,9 @@ def blocks_of(file: File) -> Iterator[bytes]:
             if unpacked.read(1):
                 raise GpucheckError(f"it unpacks to more than {_MOST_EXPANSION} times its size")
         else:
-            yield from _read(raw, status.st_size)
+            size = min(status.st_size, file.last_bytes or status.st_size)
+            raw.seek(status.st_size - size)
+            yield from _read(raw, size)
 
 
 def _read(stream: BinaryIO, size: int) -> Iterator[bytes]:

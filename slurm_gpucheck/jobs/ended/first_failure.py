@@ -15,6 +15,7 @@ from slurm_gpucheck.system import hostlist
 class Failure(NamedTuple):
     diagnosis: Diagnosis
     weight: int
+    may_be_a_nodes: bool  # also if the output does not say which node's
 
 
 def first_failure(output: Output) -> Failure | None:
@@ -50,7 +51,7 @@ def first_failure(output: Output) -> Failure | None:
     diagnosis = Diagnosis(
         State.FAILED, Cause(row.cause), confidence, summary, culprits, tuple(advice), evidence
     )
-    return Failure(diagnosis, row.weight)
+    return Failure(diagnosis, row.weight, row.suspect_node)
 
 
 def _precedence(hit: Hit, output: Output) -> tuple[int, bool, bool, Place]:

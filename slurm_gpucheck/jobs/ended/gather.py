@@ -9,7 +9,6 @@ import signal
 import time
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, NamedTuple
@@ -37,7 +36,7 @@ _JSON_DUMP = re.compile(rb'^\W{0,9}\{.*"(pg_config|pg_status|collective_seq_id|p
 _NOT_TEXT = re.compile(rb"[\x00-\x06\x0e-\x1a]")
 _WHY_STOPPED = {
     "silent": f"its file system gave nothing for {_SILENT_SECONDS:.0f} s",
-    "late": f"reading took more than {_SECONDS:.0f} s",
+    "late": "reading took too long",
     "its process died": "reading it took more memory or time than a true file would",
 }
 
@@ -61,20 +60,20 @@ class Gathered:
             self.unread_ranks.add(rank)
 
 
-def gather(sources: Sequence[Source], reader: LogReader, owner: Owner | None = None) -> Gathered:
+def gather(
+    sources: Sequence[Source], reader: LogReader, owner: Owner | None = None, seconds: float | None = None
+) -> Gathered:
     """Root reads as `owner`. Anyone else reads as themselves."""
-    gathered, deadline = Gathered(), time.monotonic() + _SECONDS
+    gathered, deadline = Gathered(), time.monotonic() + (seconds or _SECONDS)
     if not sources:
         return gathered
     become = _become(owner)
     next_file = kept = 0
     for _ in range(_MOST_CHILDREN):
         child = Child(partial(_read_all, become, sources, reader, next_file))
-        path, pid = None, None
+        path = None
         for kind, content in child.messages(deadline, _SILENT_SECONDS):
-            if kind == "pid":
-                pid = content
-            elif kind == "file":
+            if kind == "file":
                 path, next_file = content, next_file + 1
             elif kind != "alive":
                 kept += _keep(gathered, kind, content, str(path), next_file - 1)
@@ -82,9 +81,6 @@ def gather(sources: Sequence[Source], reader: LogReader, owner: Owner | None = N
                 child.abandon()
                 gathered.unread.append(f"the files after {path}: there is more than one job could leave")
                 return gathered
-        if pid and child.outcome not in ("silent", "late"):  # a stuck child may never end
-            with suppress(ChildProcessError):
-                os.waitpid(pid, 0)
         if child.outcome == "ended":
             return gathered
         gathered.note_unread(path or sources[0].path, _WHY_STOPPED.get(child.outcome, child.outcome))
@@ -134,7 +130,6 @@ def _become(owner: Owner | None) -> Callable[[], None]:
 def _read_all(
     become: Callable[[], None], sources: Sequence[Source], reader: LogReader, first: int, send: Send
 ) -> None:
-    send(("pid", os.getpid()))
     with open("/proc/self/statm", "rb") as statm:
         limit = int(statm.read().split()[0]) * resource.getpagesize() + _CHILD_MEMORY
     hard_limit = resource.getrlimit(resource.RLIMIT_AS)[1]

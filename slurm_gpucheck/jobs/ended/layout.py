@@ -20,8 +20,11 @@ def _unambiguous(pairs: Iterable[tuple[K, V | None]]) -> dict[K, V]:
 
 
 class Layout:
-    def __init__(self, logs: Collection[Log], job_nodes: Collection[str] = ()) -> None:
+    def __init__(
+        self, logs: Collection[Log], job_nodes: Collection[str] = (), had_more_nodes: bool = False
+    ) -> None:
         self._job_nodes = frozenset(job_nodes)
+        self._only_node = next(iter(job_nodes)) if len(job_nodes) == 1 and not had_more_nodes else None
         printed = [hit.speaker for log in logs for hit in log.hits]
         ended = [each.speaker for log in logs for each in log.exits]
         self.ranks = {rank for log in logs for rank in log.ranks_seen}
@@ -61,9 +64,7 @@ class Layout:
         for name in (short, short.rpartition("-")[0]):  # such as gpu7-ib0, an interface's name
             if name in self._job_nodes:
                 return name
-        if len(self._job_nodes) == 1:
-            return next(iter(self._job_nodes))
-        return node
+        return self._only_node or node
 
     def complete(self, speaker: Speaker) -> Speaker:
         """With the rank, the node and the device filled in where other lines give them."""
@@ -84,9 +85,7 @@ class Layout:
         return speaker._replace(rank=rank, node=node, device=device)
 
     def node_of(self, rank: int | None) -> str | None:
-        if len(self._job_nodes) == 1:
-            return next(iter(self._job_nodes))
-        return self._node_by_rank.get(rank)
+        return self._only_node or self._node_by_rank.get(rank)
 
     def node_at(self, peer: str) -> str | None:
         """NCCL names a peer by its address or by its host's name."""

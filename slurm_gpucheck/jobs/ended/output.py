@@ -1,6 +1,6 @@
 """All of a job's output as one body of evidence, without the errors that the job outlived."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 
 from slurm_gpucheck.config.job_diagnosis import SignatureSettings
@@ -8,6 +8,8 @@ from slurm_gpucheck.jobs.ended.layout import Layout
 from slurm_gpucheck.jobs.ended.log import Exit, Hit, Log, Place, Speaker
 from slurm_gpucheck.jobs.ended.log_reader import STEPS_THAT_SHOW_LIFE
 from slurm_gpucheck.jobs.ended.signatures import HARDWARE, Signatures
+from slurm_gpucheck.slurm.model import JobDetails
+from slurm_gpucheck.system.hostlist import expand
 
 _SIGTERM = -15
 _SIGKILL = -9
@@ -16,14 +18,12 @@ _SECONDS_TO_NOTICE = 5.0  # torchrun reports ranks that died together within thi
 
 class Output:
     def __init__(
-        self,
-        logs: Mapping[int, Log],
-        signatures: Signatures,
-        job_nodes: Collection[str] = (),
-        slurm_state: str | None = None,
+        self, logs: Mapping[int, Log], signatures: Signatures, job: JobDetails | None = None
     ) -> None:
         self.signatures = signatures
-        self.layout = Layout(logs.values(), job_nodes)
+        self.layout = Layout(
+            logs.values(), expand(job.nodes) if job else (), bool(job and job.has_released_nodes)
+        )
         self.skipped = {name for log in logs.values() for name in log.skipped}
         self._terminated_pids = {pid for log in logs.values() for pid in log.terminated_pids}
         complete = self.layout.complete
@@ -42,7 +42,7 @@ class Output:
         stopped = self.first_places("stopped")  # from there on, ranks lose each other for no fault
         self.hits = [h for h in self.hits if self.row(h).role != "victim" or not is_after(h.place, stopped)]
         earlier = [hit for hit in hits if not self._is_last(hit.place) and self.row(hit).role == "fault"]
-        if fatal := self._fatal_after_all(earlier, slurm_state):
+        if fatal := self._fatal_after_all(earlier, _final_state(job)):
             self.hits = sorted([fatal, *self.hits], key=lambda hit: hit.place)
         self.outlived = [hit for hit in earlier if hit is not fatal]
 
@@ -114,6 +114,12 @@ class Output:
             if hit.in_traceback and (rank is None or not failed):
                 return hit
         return None
+
+
+def _final_state(job: JobDetails | None) -> str | None:
+    if job is None:
+        return None
+    return "failed" if job.state == "completing" and job.exit_code else job.state
 
 
 def is_after(place: Place, marks: Mapping[int, Place]) -> bool:

@@ -26,7 +26,7 @@ def judge(
     gathered: Gathered, signatures: Signatures, job: JobDetails | None = None, findings: Sequence[Event] = ()
 ) -> Diagnosis:
     nodes = hostlist.expand(job.nodes) if job else []
-    output = Output(gathered.logs, signatures, nodes, job.state if job else None)
+    output = Output(gathered.logs, signatures, job)
     dumps = Dumps(gathered.dumps)
     failure = first_failure(output)
     stall = _stall(output, dumps, gathered.unread_ranks)

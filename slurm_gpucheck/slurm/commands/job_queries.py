@@ -38,6 +38,10 @@ class JobQueries(Commands):
     def running_jobs(self) -> list[Job]:
         return self._queued_jobs("--states=running")
 
+    def completing_jobs(self) -> list[JobDetails]:
+        rows = self._table("squeue", job_rows.QUEUE_DETAIL_FIELDS, "--states=completing")
+        return [job_rows.queued_details(row) for row in rows]
+
     def ended_jobs(self, since: float, only_failed: bool = False) -> list[Job]:
         states = _FAILED_STATES if only_failed else _ENDED_STATES
         start = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(since))

@@ -12,7 +12,7 @@ QUEUE_FIELDS = (
 QUEUE_DETAIL_FIELDS = (
     QUEUE_FIELDS
     + "GroupID UserName BatchHost exit_code DerivedEC WorkDir STDOUT STDERR ArrayJobID ArrayTaskID".split()
-    + "RestartCnt BatchFlag Requeue ReqNodes".split()
+    + "RestartCnt BatchFlag Requeue ReqNodes tres-alloc".split()
 )
 ACCOUNTING_FIELDS = "JobIDRaw State NodeList Start End UID NNodes JobName Partition".split()
 # Older releases lack the last four.
@@ -70,8 +70,17 @@ def queued_details(row: Row) -> JobDetails:
         is_batch=_leading_number(row["BatchFlag"]) > 0,
         may_requeue=row["Requeue"] == "1",
         required_nodes=row["ReqNodes"],
+        has_released_nodes=_has_released_nodes(row),
     )
     return _with_output_paths(details, row["STDOUT"], row["STDERR"]) if details.is_batch else details
+
+
+def _has_released_nodes(row: Row) -> bool:
+    """squeue drops a node from a completing job's list as soon as that node's epilog has ended."""
+    allocated = re.search(r"\bnode=([\d.]+K?)", row["tres-alloc"])
+    if row["State"] != "COMPLETING" or not allocated:
+        return False
+    return len(host_names(row["NodeList"])) < _leading_number(allocated[1])
 
 
 def accounted_details(row: Row) -> JobDetails:

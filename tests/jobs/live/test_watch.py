@@ -115,6 +115,45 @@ def test_a_node_that_slows_a_job_is_tested_between_that_job_and_the_next(users_c
     assert events(cluster, "suspected") == [("n2", job.id)] and not events(cluster, "drained")
 
 
+@pytest.mark.slow
+def test_a_failed_jobs_suspect_is_tested_before_the_job_that_was_waiting_for_it(users_cluster):
+    cluster = users_cluster(hardware="a100-pcie", hooks=True)
+    (folder := cluster.folder / "work").mkdir()
+    folder.chmod(0o777)
+
+    def fail_before_another_job(node, error):
+        script = f"until [ -e go ]; do sleep 0.1; done; echo '{error}'; exit 1"
+        place = (f"--nodelist={node}", "--exclusive", f"--chdir={folder}")
+        failing = cluster.submit(*place, "--output=%x-%j.out", script=script)
+        wait_until(lambda: cluster.job(failing) == "RUNNING", "the first job")
+        return cluster.submit(*place, script=f"date +%s.%N > started.{node}")
+
+    with sweeping(cluster, ""):
+        waiting = [fail_before_another_job("n1", "KeyError: 7"), fail_before_another_job("n2", ECC_ERROR)]
+        (folder / "go").touch()
+        wait_until(lambda: all(cluster.job(job) == "COMPLETED" for job in waiting), "the next jobs", 120)
+    history = json.loads(cluster.gpucheck("history", "--json").stdout)["events"]
+    (test,) = [event for event in history if event["kind"] == "passed"]
+    started = {node: float((folder / f"started.{node}").read_text()) for node in cluster.names}
+    assert test["node"] == "n2" and started["n1"] < test["time"] < started["n2"]
+    assert len(events(cluster, "suspected")) == 1 and not events(cluster, "drained")
+
+
+def test_a_completing_job_is_not_taken_for_a_job_of_its_last_node(users_cluster, tmp_path):
+    epilog = tmp_path / "epilog"
+    epilog.write_text('#!/bin/sh\n[ "$SLURMD_NODENAME" = n1 ] || /bin/sleep 60\n')
+    epilog.chmod(0o755)
+    cluster = users_cluster(MC_EPILOG=epilog)
+    (output := cluster.folder / "output").touch()
+    output.chmod(0o666)
+    job = cluster.submit("--nodes=2", f"--output={output}", script=f"echo '{ECC_ERROR}'; exit 1")
+    wait_until(
+        lambda: (cluster.job(job), cluster.job(job, "NodeList")) == ("COMPLETING", "n2"), "n1's epilog"
+    )
+    diagnosis = json.loads(cluster.gpucheck("job", job, "--json").stdout)
+    assert (diagnosis["cause"], diagnosis["culprits"]) == ("gpu", [])
+
+
 def test_failed_jobs_make_suspects_but_not_by_their_own_faults(users_cluster):
     cluster = users_cluster(nodes=4, hardware="a100-pcie")
     (outputs := cluster.folder / "outputs").mkdir()
