@@ -5,6 +5,7 @@ import sys
 from functools import partial
 from statistics import median
 
+from benchmarks import simulated_history
 from benchmarks.cluster import seconds, started
 from tests.support import fleet
 from tests.support.cluster import BIN
@@ -26,6 +27,7 @@ if __name__ == "__main__" and sys.argv[1:]:
     measure(sys.argv[1])
 elif __name__ == "__main__":
     with started(nodes=1, MC_FAKE_NODES=3999) as cluster:
-        drained = fleet.fill(cluster, 3999, 400, events=1_000_000)
+        drained = fleet.drain_some(cluster, 3999, 400)
+        simulated_history.write(cluster.state_dir / "history.sqlite", 3999, 1_000_000, scans=1)
         root = {"PYTHONPATH": sys.path[0]}
         print(cluster.run(sys.executable, "-m", "benchmarks.review", drained[0], env=root))

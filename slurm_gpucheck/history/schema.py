@@ -7,7 +7,13 @@ from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.system.locations import state_dir
 
 VERSION = 2
-TABLES = """
+# The events that close a spell out of service, and those that can open planned work. A query must use these
+# very words to get the index. The plus keeps SQLite off the index of kinds, which leads all over the table.
+ENDS_OF_SPELLS = "(+kind IN ('resumed', 'returned', 'taken', 'back') OR action IS NULL AND +kind = 'drained')"
+# Every writer adds it to an older file. It needs no new format, as all releases work with it and without it.
+INDEX_OF_SPELLS = f"""CREATE INDEX IF NOT EXISTS events_of_spells
+    ON events (node, time, seconds, "check", kind, action) WHERE {ENDS_OF_SPELLS}"""
+TABLES = f"""
 CREATE TABLE IF NOT EXISTS events (
     time REAL NOT NULL, node TEXT NOT NULL, kind TEXT NOT NULL, message TEXT NOT NULL, "check" TEXT,
     action TEXT, serial TEXT, job TEXT, actor TEXT NOT NULL, evidence TEXT NOT NULL, status TEXT,
@@ -19,6 +25,7 @@ CREATE INDEX IF NOT EXISTS events_by_kind ON events (kind, time);
 CREATE INDEX IF NOT EXISTS events_by_check ON events ("check", time) WHERE "check" IS NOT NULL;
 CREATE INDEX IF NOT EXISTS events_by_serial ON events (serial, time) WHERE serial IS NOT NULL;
 CREATE INDEX IF NOT EXISTS events_by_job ON events (job, time) WHERE job IS NOT NULL;
+{INDEX_OF_SPELLS};
 
 CREATE TABLE IF NOT EXISTS incidents (node TEXT PRIMARY KEY, fields TEXT NOT NULL);
 

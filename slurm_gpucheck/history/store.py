@@ -5,12 +5,12 @@ import math
 import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from slurm_gpucheck.history.model import Event, Evidence, Kind
 from slurm_gpucheck.history.reader import BUSY_SECONDS, HistoryReader
-from slurm_gpucheck.history.schema import TABLES, VERSION, checked_version
+from slurm_gpucheck.history.schema import INDEX_OF_SPELLS, TABLES, VERSION, HistoryError, checked_version
 from slurm_gpucheck.model.incident import Incident
 from slurm_gpucheck.model.results import Finding, GpuIdentity, Measurement, Report, Status, worst
 from slurm_gpucheck.remote import codec
@@ -26,6 +26,8 @@ class History(HistoryReader):
     def __init__(self, path: str | None = None) -> None:
         super().__init__(path)
         self._migrate()
+        with suppress(HistoryError):  # it only adds speed, so a nearly full disk must not stop a writer
+            self.query(INDEX_OF_SPELLS)
 
     def _connect(self) -> sqlite3.Connection:
         make_folder(os.path.dirname(os.path.abspath(self.path)))

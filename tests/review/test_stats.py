@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+import sqlite3
 from datetime import datetime
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from slurm_gpucheck.api.stats import Row, StatsResult
 from slurm_gpucheck.history.model import Event, Kind
 from slurm_gpucheck.history.reader import HistoryReader
 from slurm_gpucheck.history.store import History
+from slurm_gpucheck.review.stats import spells
 from slurm_gpucheck.review.stats.groups import periods
 from slurm_gpucheck.review.stats.record import Record
 from slurm_gpucheck.slurm.model import Node
@@ -20,6 +22,7 @@ from slurm_gpucheck.sweeper.duties.outages import bring_up_to_date
 from tests.review.hostile import HOSTILE
 from tests.review.printed import printed
 
+RELEASED = Path(__file__).parents[1] / "released"
 START, HOUR = 1_700_000_000.0, 3600
 NODES = [Node(f"n{number}", frozenset({"idle"}), gres="gpu:8") for number in range(1, 11)]
 
@@ -117,13 +120,31 @@ def test_a_new_record_takes_in_a_recent_outage_but_does_not_go_back_to_an_old_on
 
 
 def test_the_released_history_gives_figures(tmp_path):
-    path = shutil.copy(Path(__file__).parents[1] / "released/aa7fd44/history.sqlite", tmp_path)
+    path = shutil.copy(RELEASED / "aa7fd44/history.sqlite", tmp_path)
     history = HistoryReader(path)
     events = history.events()
     nodes = [Node(name, frozenset()) for name in {event.node for event in events}]
     found = Record.read(history, nodes, 0).ledger(nodes).figures(events[0].time, events[-1].time + 1)
     drained = [event.node for event in events if event.kind is Kind.DRAINED]
     assert found.incidents == len(drained) - 2 == 14, "n5 is held while healthy, and n7 is in a burn-in"
+
+
+@pytest.mark.parametrize("release", sorted(path.parent.name for path in RELEASED.glob("*/history.sqlite")))
+def test_a_writer_adds_the_index_of_spells_to_a_released_history(tmp_path, release):
+    path = str(tmp_path / "history.sqlite")
+    with sqlite3.connect(path) as copy:
+        released = shutil.copytree(RELEASED / release, tmp_path / release) / "history.sqlite"
+        sqlite3.connect(released).backup(copy)
+
+    def read(history):
+        nodes = [Node(name, frozenset()) for name in sorted({event.node for event in history.events()})]
+        found = Record.read(history, nodes, 0).ledger(nodes).figures(0, 4e9)
+        plan = history.query(f"EXPLAIN QUERY PLAN {spells._CLOSED}", "", "", 0)
+        return history.events(), found, "COVERING INDEX events_of_spells" in str(plan)
+
+    events, found, is_indexed = read(HistoryReader(path))
+    assert found.incidents and not is_indexed
+    assert read(History(path)) == (events, found, True)
 
 
 def test_periods_follow_the_calendar():

@@ -23,16 +23,23 @@ FIGURES = [
 ]
 
 
-def fill(cluster, nodes, drained, events):
-    """For a cluster with MC_FAKE_NODES=`nodes`. Its second node computes at half speed."""
-    chance, now = random.Random(1), time.time()
+def drain_some(cluster, nodes, drained):
+    """For a cluster with MC_FAKE_NODES=`nodes`. Returns the nodes that it drained."""
     names = [f"f{number}" for number in range(1, nodes + 1)]
-    out = chance.sample(names, drained)
+    out = random.Random(1).sample(names, drained)
     drains = []
     for job, (name, fault) in enumerate(zip(out, itertools.cycle(FAULTS)), 1000):
         reason = Reason(fault.action.value, f"{fault.message} in job {job}", fault.check)
         drains.append(f"scontrol update nodename={name} state=drain reason='{reason}'")
     cluster.run("sh", "-e", input="\n".join(drains))
+    return out
+
+
+def fill(cluster, nodes, drained, events):
+    """As `drain_some`, with a month's history, in which the second node computes at half speed."""
+    chance, now = random.Random(1), time.time()
+    names = [f"f{number}" for number in range(1, nodes + 1)]
+    out = drain_some(cluster, nodes, drained)
 
     def spell(began):
         name, fault = chance.choice(names), chance.choices(FAULTS, [8, 4, 2, 1])[0]

@@ -8,7 +8,7 @@ from slurm_gpucheck.history.reader import HistoryReader
 from slurm_gpucheck.model.incident import Stage
 from slurm_gpucheck.model.text import clock
 from slurm_gpucheck.review.stats.ledger import Ledger
-from slurm_gpucheck.review.stats.spells import STILL_OUT, HeldGpu, Spells, held_gpus, node_spells
+from slurm_gpucheck.review.stats.spells import HeldGpu, Spells, held_gpus, node_spells
 from slurm_gpucheck.slurm.model import Node
 from slurm_gpucheck.system.hostlist import fold
 
@@ -43,13 +43,12 @@ class Record(NamedTuple):
             yield "Only gpucheck's own drains are on record. The sweeper records a person's and Slurm's too."
         elif max(since, self.begins or 0) < self.complete_since - 60:
             yield f"A person's and Slurm's outages are on record only since {clock(self.complete_since)}."
-        with_outages = set(self.spells.nodes)
+        with_outages = set(self.spells.nodes.names)
         if gone := with_outages - {node.name for node in self.nodes}:
             yield f"Slurm no longer has {_named(gone)}, whose outages are left out."
         if uncounted := {node.name for node in self.nodes if not node.gpus} & with_outages:
             yield f"Slurm lists no GPU on {_named(uncounted)}, whose outages therefore cost no GPU-hours."
-        ends = zip(self.spells.nodes, self.spells.ends, strict=True)
-        on_record = {node for node, end in ends if end == STILL_OUT} - gone
+        on_record = self.spells.nodes_still_out() - gone
         out_now = {node.name for node in self.nodes if node.out_of_service}
         if unrecorded := out_now - on_record:
             yield f"The sweeper has not yet recorded the present outage of {_named(unrecorded)}."

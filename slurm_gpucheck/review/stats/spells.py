@@ -8,28 +8,32 @@ import json
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from slurm_gpucheck.history.model import Kind
 from slurm_gpucheck.history.reader import HistoryReader
+from slurm_gpucheck.history.schema import ENDS_OF_SPELLS
 from slurm_gpucheck.model.reason import BURN_IN, MAINTENANCE
+from slurm_gpucheck.review.stats.columns import Columns, Floats, Numbering, is_among
 
 HOLD = "hold"  # the cause of a person's hold of a healthy node
 PLANNED_CAUSES = (HOLD, BURN_IN, MAINTENANCE)
 STILL_OUT = float("inf")
+_END_OF_TIME = 1e18  # JSON has no infinity
 
 # A plus before `kind` keeps SQLite on the index of nodes.
 _CAUSE = f"""coalesce("check", CASE WHEN action IS NULL THEN '{HOLD}' ELSE 'unknown' END)"""
 _ITS_OPENING = """FROM events WHERE node = event.node AND +kind = 'drained'
     AND time <= event.time - coalesce(event.seconds - 0.001, 0) ORDER BY time DESC LIMIT 1"""
-# One pass over the table gives whole columns, with times in microseconds: rows and floats cost twice as much.
+# One pass gives whole columns, with times in microseconds: rows and floats cost twice as much.
 # The opening of planned work comes along, as a spell of no length.
 _CLOSED = f"""
 SELECT json_group_array(node),
-    json_group_array(CAST(1e6 * coalesce(time - seconds, (SELECT time {_ITS_OPENING}), time) AS INTEGER)),
-    json_group_array(CAST(1e6 * time AS INTEGER)),
+    group_concat(CAST(1e6 * coalesce(time - seconds, (SELECT time {_ITS_OPENING}), time) AS INTEGER)),
+    group_concat(CAST(1e6 * time AS INTEGER)),
     json_group_array(coalesce("check", (SELECT {_CAUSE} {_ITS_OPENING}), 'unknown'))
-FROM events AS event NOT INDEXED
-WHERE kind IN ('resumed', 'returned', 'taken', 'back') AND time >= ?
-    OR action IS NULL AND kind = 'drained' AND ("check" IS NULL OR "check" IN (?, ?))"""
+FROM events AS event WHERE {ENDS_OF_SPELLS}
+    AND CASE kind WHEN 'drained' THEN "check" IS NULL OR "check" IN (?, ?) ELSE time >= ? END"""
 # For each node, the first drain since it last came back.
 _OPEN = f"""
 WITH closings AS (
@@ -48,24 +52,39 @@ _OPEN_BY_OTHERS = """
 SELECT node, time, "check" FROM (
     SELECT node, time, "check", kind, max(id) FROM events WHERE kind IN ('out', 'back') GROUP BY node
 ) WHERE kind = 'out'"""
-_FIRST_FAILURE = """
-SELECT time, coalesce("check", 'unknown') FROM events
-WHERE node = ? AND +kind = 'failed' AND time BETWEEN ? AND ? ORDER BY time LIMIT 1"""
+# For each [node, start, end] that has a failed test, its place in the list and the first such test.
+_FIRST_FAILURES = """
+SELECT spell.key, time, coalesce("check", 'unknown') FROM json_each(?) AS spell CROSS JOIN events
+WHERE events.id = (
+    SELECT id FROM events WHERE node = json_extract(spell.value, '$[0]') AND +kind = 'failed'
+        AND time BETWEEN json_extract(spell.value, '$[1]') AND json_extract(spell.value, '$[2]')
+    ORDER BY time LIMIT 1
+)"""
 
 
-class Spells(NamedTuple):
-    """As columns, since there can be very many."""
+class Spells:
+    """The columns hold a number for each node and cause, and the two numberings hold their names."""
 
-    nodes: list[str]
-    starts: list[float]
-    ends: list[float]
-    causes: list[str]
+    def __init__(self, nodes: str, starts: str | None, ends: str | None, causes: str) -> None:
+        """Takes the columns as SQLite gives them: names as JSON, and microseconds between commas."""
+        self.nodes, self.causes = Numbering(), Numbering()
+        self.columns = Columns(
+            self.nodes.numbers_of(json.loads(nodes)),
+            _seconds(starts),
+            _seconds(ends),
+            self.causes.numbers_of(json.loads(causes)),
+        )
 
-    def add(self, node: str, start: float, end: float, cause: str) -> None:
-        self.nodes.append(node)
-        self.starts.append(start)
-        self.ends.append(end)
-        self.causes.append(cause)
+    def add(self, rows: Sequence[tuple[str, float, float, str]]) -> None:
+        if rows:
+            nodes, starts, ends, causes = zip(*rows, strict=True)
+            node_numbers, cause_numbers = self.nodes.numbers_of(nodes), self.causes.numbers_of(causes)
+            more = Columns(node_numbers, np.array(starts), np.array(ends), cause_numbers)
+            self.columns = self.columns.followed_by(more)
+
+    def nodes_still_out(self) -> set[str]:
+        names = self.nodes.names
+        return {names[number] for number in self.columns.nodes[self.columns.ends == STILL_OUT]}
 
 
 class HeldGpu(NamedTuple):
@@ -76,33 +95,38 @@ class HeldGpu(NamedTuple):
 
 def node_spells(history: HistoryReader, nodes: Sequence[str], since: float) -> Spells:
     """Those that ended after `since`, and those of `nodes` that are still open."""
-    [columns] = history.query(_CLOSED, since, BURN_IN, MAINTENANCE)
-    names, starts, ends, causes = map(json.loads, columns)
-    spells = Spells(names, [start / 1e6 for start in starts], [end / 1e6 for end in ends], causes)
-    for node, start, cause in (*history.query(_OPEN, json.dumps(nodes)), *history.query(_OPEN_BY_OTHERS)):
-        spells.add(node, start, STILL_OUT, cause)
-    if not set(causes).isdisjoint(PLANNED_CAUSES):
-        _split_at_failures(spells, history)
+    spells = Spells(*history.query(_CLOSED, BURN_IN, MAINTENANCE, since)[0])
+    still_open = history.query(_OPEN, json.dumps(nodes)) + history.query(_OPEN_BY_OTHERS)
+    spells.add([(node, start, STILL_OUT, cause) for node, start, cause in still_open])
+    _split_at_failures(spells, history)
     return spells
+
+
+def _seconds(microseconds: str | None) -> Floats:
+    return np.fromstring(microseconds or "", np.int64, sep=",") / 1e6
 
 
 def _split_at_failures(spells: Spells, history: HistoryReader) -> None:
     """Planned work becomes a fault with the first test that fails."""
-    planned = {
-        (node, round(start, 1)): cause
-        for node, start, cause in zip(spells.nodes, spells.starts, spells.causes, strict=True)
-        if cause in PLANNED_CAUSES
-    }
-    nodes_with_plans = {node for node, _ in planned}
-    for index in [index for index, node in enumerate(spells.nodes) if node in nodes_with_plans]:
-        node, cause = spells.nodes[index], spells.causes[index]
-        start, end = spells.starts[index], spells.ends[index]
-        plan = planned.get((node, round(start, 1)))
-        if plan is None or start == end:
-            continue
-        for failed, check in history.query(_FIRST_FAILURE, node, start, end):
-            spells.ends[index], spells.causes[index] = failed, plan
-            spells.add(node, failed, end, check if cause in PLANNED_CAUSES else cause)
+    columns, nodes, causes = spells.columns, spells.nodes.names, spells.causes.names
+    is_planned = is_among(columns.causes, causes, PLANNED_CAUSES)
+    if not is_planned.any():
+        return
+    # A spell began as planned work if such work has the same node, and the same start to a tenth of a second.
+    beginnings = np.rint(columns.starts * 10).astype(np.int64) * len(nodes) + columns.nodes
+    plans = dict(zip(beginnings[is_planned].tolist(), columns.causes[is_planned].tolist(), strict=True))
+    rows = np.flatnonzero(np.isin(beginnings, beginnings[is_planned]) & (columns.starts < columns.ends))
+    work = columns.at(rows)
+    ends = np.minimum(work.ends, _END_OF_TIME)
+    asked = list(zip([nodes[each] for each in work.nodes], work.starts.tolist(), ends.tolist(), strict=True))
+
+    faults = []
+    for place, failed, check in history.query(_FIRST_FAILURES, json.dumps(asked)):
+        row = rows[place]
+        cause = check if is_planned[row] else causes[columns.causes[row]]
+        faults.append((nodes[columns.nodes[row]], failed, columns.ends[row], cause))
+        columns.ends[row], columns.causes[row] = failed, plans[beginnings[row]]
+    spells.add(faults)
 
 
 def held_gpus(history: HistoryReader) -> list[HeldGpu]:
