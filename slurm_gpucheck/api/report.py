@@ -2,23 +2,21 @@
 
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from slurm_gpucheck.api.context import connect, load_config
 from slurm_gpucheck.config import Config
-from slurm_gpucheck.history.model import Event, Kind, Measured
 from slurm_gpucheck.model.errors import GpucheckError
-from slurm_gpucheck.model.reason import PLANNED
-from slurm_gpucheck.model.results import SCHEMA, Finding, Report, Status
+from slurm_gpucheck.model.results import SCHEMA
 from slurm_gpucheck.review import page, peers, suspects
 from slurm_gpucheck.review.drain_chart import drain_chart
 from slurm_gpucheck.review.fleet import Totals, read_fleet
 from slurm_gpucheck.review.optional_history import OptionalHistory
+from slurm_gpucheck.review.scan_digest import ScanDigest
 from slurm_gpucheck.review.stats.record import Record
 from slurm_gpucheck.review.stats.trends import trends
-from slurm_gpucheck.scan import folder, plots
 from slurm_gpucheck.system.files import write_bytes
 
 _DEFAULT_SECONDS = 30 * 86400
@@ -51,59 +49,40 @@ def report(
     config, now = config or load_config(), time.time()
     start = now - _DEFAULT_SECONDS if since is None else since
     slurm = connect(config)
-    scans = [folder.load_results(Path(path)) for path in results]
     failed_jobs = slurm.ended_jobs(start, only_failed=True)
     with OptionalHistory() as history:
         fleet = read_fleet(config, slurm, history, now)
         runs = [] if results else history.read(lambda reader: reader.runs(_RUNS_SEARCHED))
-        drains = history.read(lambda reader: reader.events(kinds=[Kind.DRAINED], since=start, until=now))
+        drains = history.read(lambda reader: drain_chart(reader, start, now))
         outages = history.read(lambda reader: Record.read(reader, fleet.nodes, start))
         ranked = history.read(lambda reader: suspects.rank(reader, failed_jobs, start))
-        measured = history.read(lambda reader: reader.measurements(since=start, latest=True))
+        figures = history.read(lambda reader: peers.latest_figures(reader, start))
+        of_all_nodes = history.read(lambda reader: reader.measurements(nodes=[""], since=start, latest=True))
         gpu_models = history.read(lambda reader: reader.query("SELECT node, max(model) FROM gpus GROUP BY 1"))
 
     not_known = list(fleet.not_known)
     if history.problem and history.problem not in not_known:
         not_known.append(history.problem)
+    scans = ScanDigest(figures)
+    for path in results:
+        scans.add(Path(path))
     for run in runs:
         try:
-            scans.append(folder.load_results(Path(run.folder)))
+            scans.add(Path(run.folder))
         except GpucheckError as error:
             not_known.append(f"A scan's pictures are left out: {error}")
-    pictures: dict[str, bytes] = {}
-    for scan in scans:  # the newest first
-        pictures |= plots.drawn(scan, skip=pictures.keys())
-    scan_findings = []
-    if scans:
-        measured += _not_in_history(scans[0], measured, now)
-        scan_findings = [Finding.from_json(row) for row in scans[0]["findings"]]
 
     content = page.Page(
         fleet=fleet,
         since=start,
         trends=trends(outages, start, now),
-        drains=drain_chart([drain for drain in drains if _is_a_fault(drain)], start, now),
+        drains=drains,
         suspects=ranked[:_SUSPECTS_SHOWN],
-        peers=peers.compare(measured, dict(gpu_models)),
-        cluster_figures=[each for each in measured if not each.node],
-        scan_findings=[finding for finding in scan_findings if finding.status is not Status.PASS],
-        pictures=pictures,
+        peers=peers.compare(figures, dict(gpu_models)),
+        cluster_figures=of_all_nodes,
+        scan_findings=scans.findings,
+        pictures=scans.pictures,
         not_known=not_known,
     )
     write_bytes(output, page.render(content).encode(errors="replace"))
     return ReportResult(Path(output), fleet.totals, not_known)
-
-
-def _is_a_fault(drain: Event) -> bool:
-    return drain.action is not None or drain.check not in (None, *PLANNED)
-
-
-def _not_in_history(scan: Mapping[str, Any], measured: Sequence[Measured], now: float) -> list[Measured]:
-    """The figures of a scan that ran on another host."""
-    known = {(each.node, each.measurement.check) for each in measured}
-    return [
-        Measured(now, node.node, figure)
-        for node in map(Report.from_json, scan["nodes"])
-        for figure in node.measurements
-        if (node.node, figure.check) not in known
-    ]

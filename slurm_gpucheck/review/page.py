@@ -2,7 +2,7 @@
 
 import base64
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -14,7 +14,7 @@ from slurm_gpucheck.model.text import clock, number, one_line, percent, span
 from slurm_gpucheck.review.drain_chart import DrainChart
 from slurm_gpucheck.review.fleet import Fleet
 from slurm_gpucheck.review.outage import Outage
-from slurm_gpucheck.review.peers import Comparison
+from slurm_gpucheck.review.peers import Comparison, Figure
 from slurm_gpucheck.review.stats.trends import Trends
 from slurm_gpucheck.review.suspects import Suspect
 from slurm_gpucheck.system import templates
@@ -54,6 +54,7 @@ def render(page: Page) -> str:
     environment = templates.environment(Path(__file__).parent)
     environment.filters |= {"clock": clock, "span": span, "number": number, "fold": fold}
     environment.filters |= {"commands": _with_commands, "base64": _base64, "percent": percent}
+    environment.filters["peer_cells"] = _peer_cells
     return environment.get_template("report.html").render(
         page._asdict(),
         states=_STATES,
@@ -69,6 +70,20 @@ def _with_commands(text: str) -> Markup:
         Markup("<code>{}</code>").format(part) if index % 2 else escape(part)
         for index, part in enumerate(parts)
     )
+
+
+def _peer_cells(figures: Mapping[str, Figure], columns: Iterable[str]) -> Markup:
+    """A large fleet has too many cells for the template's pace. They hold only numbers, so no one's text."""
+    return Markup("".join(_peer_cell(figures[name]) if name in figures else "<td>" for name in columns))
+
+
+def _peer_cell(figure: Figure) -> str:
+    tag = "<td>"
+    if figure.percent < -20:
+        tag = '<td class="lower">'
+    elif figure.percent < -10:
+        tag = '<td class="low">'
+    return f"{tag}{number(figure.value)} <small>{round(figure.percent):+d}%</small>"
 
 
 def _base64(data: bytes) -> Markup:

@@ -2,12 +2,21 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from functools import cache
 from statistics import median
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from slurm_gpucheck.baseline.model import is_speed, lower_is_better
-from slurm_gpucheck.history.model import Measured
-from slurm_gpucheck.model.results import Measurement
+from slurm_gpucheck.history.reader import HistoryReader
+
+_OF_A_NODE = """SELECT "check", name, unit, device, value FROM measurements
+WHERE node = ? AND time >= ? ORDER BY time"""
+
+
+class Quantity(NamedTuple):
+    check: str | None
+    name: str
+    unit: str
 
 
 class Figure(NamedTuple):
@@ -25,19 +34,41 @@ class Comparison(NamedTuple):
     rows: dict[str, dict[str, Figure]]  # by node, the worst first, and then by column
 
 
-def compare(measured: Iterable[Measured], gpu_models: Mapping[str, str]) -> Comparison:
-    """A node's peers are those with the same GPU model."""
-    values: dict[tuple[str, str], dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    for each in measured:
-        figure = each.measurement
-        if each.node and _is_comparable(figure):
-            values[f"{figure.check}.{figure.name}", figure.unit][each.node].append(figure.value)
+class NodeFigures:
+    """For each quantity that can be compared, the value of each node's slowest device."""
 
+    def __init__(self) -> None:
+        self.slowest: dict[Quantity, dict[str, float]] = defaultdict(dict)
+        self.tested: dict[str | None, set[str]] = defaultdict(set)  # by check, the nodes with any figure
+
+    def add(self, node: str, readings: Iterable[tuple[tuple[Any, ...], float]]) -> None:
+        """Each reading is one device's: a key that begins with check, name and unit, and the value."""
+        by_quantity = defaultdict(list)
+        for key, value in readings:
+            if value > 0:
+                by_quantity[key[:3]].append(value)
+        for fields, values in by_quantity.items():
+            quantity = Quantity(*fields)
+            self.tested[quantity.check].add(node)
+            if _is_comparable(quantity):
+                self.slowest[quantity][node] = max(values) if lower_is_better(quantity.unit) else min(values)
+
+
+def latest_figures(history: HistoryReader, since: float) -> NodeFigures:
+    """It reads one node at a time, as sorting a whole fleet's rows takes SQLite much longer."""
+    figures = NodeFigures()
+    for (node,) in history.query("SELECT DISTINCT node FROM measurements WHERE node != ''"):
+        latest = {row[:4]: row[4] for row in history.query(_OF_A_NODE, node, since)}
+        figures.add(node, latest.items())
+    return figures
+
+
+def compare(figures: NodeFigures, gpu_models: Mapping[str, str]) -> Comparison:
+    """A node's peers are those with the same GPU model."""
+    named = {(f"{each.check}.{each.name}", each.unit): values for each, values in figures.slowest.items()}
     columns = {}
     rows: dict[str, dict[str, Figure]] = defaultdict(dict)
-    for (name, unit), by_node in sorted(values.items()):
-        worst = max if lower_is_better(unit) else min
-        slowest = {node: worst(own) for node, own in by_node.items()}
+    for (name, unit), slowest in sorted(named.items()):
         columns[name] = Column(median(slowest.values()), unit)
         medians = _medians_by_model(slowest, gpu_models)
         for node, value in slowest.items():
@@ -48,10 +79,11 @@ def compare(measured: Iterable[Measured], gpu_models: Mapping[str, str]) -> Comp
     return Comparison(columns, {node: rows[node] for node in worst_first})
 
 
-def _is_comparable(figure: Measurement) -> bool:
+@cache
+def _is_comparable(quantity: Quantity) -> bool:
     """Latencies and the times of small messages differ severalfold between healthy nodes."""
-    noisy = "latency" in figure.name or figure.name.endswith("_bytes")
-    return figure.value > 0 and is_speed(figure.unit) and not noisy
+    noisy = "latency" in quantity.name or quantity.name.endswith("_bytes")
+    return is_speed(quantity.unit) and not noisy
 
 
 def _medians_by_model(values: Mapping[str, float], gpu_models: Mapping[str, str]) -> dict[str | None, float]:

@@ -10,6 +10,9 @@ from selenium import webdriver
 from slurm_gpucheck.deep.cluster.planner import SCREEN, Trial
 from slurm_gpucheck.deep.cluster_under_test import HeatMap, JudgedTrial
 from slurm_gpucheck.deep.request import Request
+from slurm_gpucheck.history.store import History
+from slurm_gpucheck.model.results import Measurement, Report
+from slurm_gpucheck.review import peers
 from slurm_gpucheck.scan import folder
 from slurm_gpucheck.scan.outcome import Outcome
 from tests.review.hostile import HOSTILE
@@ -44,6 +47,22 @@ def save_scan(path, names):
     heat_map = HeatMap([(name, 0) for name in names], delays, waits, 8)
     path.mkdir()
     folder.save(path, Request(("net",)), names, "", Outcome([], pairs=pairs, heat_map=heat_map))
+
+
+def test_a_node_is_judged_by_the_latest_figure_of_its_slowest_device(tmp_path):
+    history = History(str(tmp_path / "history.sqlite"))
+    runs = [
+        ("n1", 1, "a", 10),
+        ("n1", 9, "a", 100),
+        ("n1", 8, "b", 80),
+        ("n2", 9, "a", 100),
+        ("n3", 9, "a", 100),
+    ]
+    for node, time, device, value in [*runs, ("n4", 0, "a", 1)]:
+        figures = (Measurement("bf16", value, "TFLOP/s", device, "compute"),)
+        history.add_report(Report(node, (), figures), time, "scan")
+    rows = peers.compare(peers.latest_figures(history, since=1), {}).rows
+    assert list(rows) == ["n1", "n2", "n3"] and rows["n1"]["compute.bf16"] == pytest.approx((80, -20))
 
 
 @pytest.mark.parametrize(("nodes", "drained"), [(7, 2), pytest.param(999, 40, marks=pytest.mark.slow)])
