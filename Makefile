@@ -35,7 +35,7 @@ docs: .venv/.installed
 	$(BIN)/python docs/generate.py
 
 benchmarks: .venv/.installed-dev packages
-	for name in prolog planner sweeper review stats job_log live_job; do $(BIN)/python -m benchmarks.$$name || exit; done
+	for name in prolog planner sweeper review stats report history job_log live_job; do $(BIN)/python -m benchmarks.$$name || exit; done
 
 test-slurm-24.11:
 	tests/support/on-debian.sh trixie sh -c 'make packages && slurmd -V | grep " 24\.11" && make test'

@@ -22,7 +22,7 @@ _EXPORTS = {
     "demo": ["demo"],
     "doctor": ["doctor"],
     "gpu_hold": ["hold_gpu", "release_gpu"],
-    "history": ["history", "suspects"],
+    "history": ["history", "stream_history", "suspects"],
     "hook_times": ["hook_times"],
     "import_nhc": ["import_nhc"],
     "install": ["install"],
@@ -58,6 +58,7 @@ if TYPE_CHECKING:
     from slurm_gpucheck.api.gpu_hold import hold_gpu as hold_gpu
     from slurm_gpucheck.api.gpu_hold import release_gpu as release_gpu
     from slurm_gpucheck.api.history import history as history
+    from slurm_gpucheck.api.history import stream_history as stream_history
     from slurm_gpucheck.api.history import suspects as suspects
     from slurm_gpucheck.api.hook_times import hook_times as hook_times
     from slurm_gpucheck.api.import_nhc import import_nhc as import_nhc

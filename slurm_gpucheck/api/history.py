@@ -1,9 +1,9 @@
 """Looking things up in the history. Times are Unix seconds."""
 
 import time
-from collections.abc import Sequence
-from contextlib import closing
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Any, NamedTuple, TypeVar
 
 from slurm_gpucheck.api.context import connect, load_config
 from slurm_gpucheck.config import Config
@@ -16,8 +16,10 @@ from slurm_gpucheck.review import optional_history
 from slurm_gpucheck.review.suspects import Suspect, rank
 from slurm_gpucheck.system import hostlist
 
+NO_FIGURES_BY_SERIAL = "test figures are kept by node and slot, not by serial"
 _SUSPECT_SECONDS = 30 * 86400
 _MOST_ROWS = 2**63 - 1  # SQLite's largest integer
+T = TypeVar("T")
 
 
 class HistoryResult(NamedTuple):
@@ -29,12 +31,17 @@ class HistoryResult(NamedTuple):
         return {
             "schema": SCHEMA,
             "events": [event.to_json() for event in self.events],
-            "measurements": [
-                {"time": each.time, "node": each.node or None, "run": each.run} | each.measurement._asdict()
-                for each in self.measurements
-            ],
+            "measurements": [each.to_json() for each in self.measurements],
             "not_known": list(self.not_known),
         }
+
+
+class HistoryStream(NamedTuple):
+    """Each iterator reads the history as it is consumed, and can be consumed once."""
+
+    events: Iterator[Event]
+    measurements: Iterator[Measured]
+    not_known: Sequence[str]
 
 
 class SuspectsResult(NamedTuple):
@@ -64,23 +71,42 @@ def history(
     two filters give events only.
     """
     if serial and not events:
-        raise GpucheckError("test figures are kept by node and slot, not by serial")
+        raise GpucheckError(NO_FIGURES_BY_SERIAL)
+    found = stream_history(nodes, serial=serial, check=check, job=job, since=since, until=until, limit=limit)
+    return HistoryResult(
+        list(found.events) if events else [],
+        list(found.measurements) if measurements else [],
+        found.not_known,
+    )
+
+
+def stream_history(
+    nodes: str = "",
+    *,
+    serial: str | None = None,
+    check: str | None = None,
+    job: str | int | None = None,
+    since: float | None = None,
+    until: float | None = None,
+    limit: int = 0,
+) -> HistoryStream:
+    """As `history`, but in little memory however long the history is, and by default all of it."""
     names, limit = hostlist.expand(nodes), _checked_limit(limit)
     check = check.lower() if check else None
     job_id = str(job) if job else None
-    found_events: list[Event] = []
-    figures: list[Measured] = []
-    try:
-        with closing(HistoryReader()) as reader:
-            if events:
-                found_events = reader.events(
-                    nodes=names, serial=serial, check=check, job=job_id, since=since, until=until, limit=limit
-                )
-            if measurements and not serial and not job:
-                figures = reader.measurements(nodes=names, check=check, since=since, until=until, limit=limit)
-    except HistoryError as error:
-        raise HistoryError(optional_history.unreadable(error)) from None
-    return HistoryResult(found_events, figures, _absence(reader))
+
+    def events(reader: HistoryReader) -> Iterator[Event]:
+        return reader.stream_events(
+            nodes=names, serial=serial, check=check, job=job_id, since=since, until=until, limit=limit
+        )
+
+    def measurements(reader: HistoryReader) -> Iterator[Measured]:
+        if serial or job:
+            return iter(())
+        return reader.stream_measurements(nodes=names, check=check, since=since, until=until, limit=limit)
+
+    with _opened() as reader:
+        return HistoryStream(_streamed(events), _streamed(measurements), _absence(reader))
 
 
 def suspects(
@@ -95,14 +121,25 @@ def suspects(
         jobs = connect(config or load_config()).ended_jobs(since, only_failed=True)
     except SlurmError as error:
         not_known.append(f"Failed jobs are left out: {error}")
-    try:
-        with closing(HistoryReader()) as reader:
-            ranked = rank(reader, jobs, since)
-    except HistoryError as error:
-        raise HistoryError(optional_history.unreadable(error)) from None
+    with _opened() as reader:
+        ranked = rank(reader, jobs, since)
     if names:
         ranked = [suspect for suspect in ranked if suspect.node in names]
     return SuspectsResult(ranked[: limit or None], _absence(reader) + not_known)
+
+
+@contextmanager
+def _opened() -> Iterator[HistoryReader]:
+    try:
+        with closing(HistoryReader()) as reader:
+            yield reader
+    except HistoryError as error:
+        raise HistoryError(optional_history.unreadable(error)) from None
+
+
+def _streamed(read: Callable[[HistoryReader], Iterator[T]]) -> Iterator[T]:
+    with _opened() as reader:
+        yield from read(reader)
 
 
 def _checked_limit(limit: int) -> int:

@@ -1,7 +1,5 @@
 """Availability, MTBF, MTTR, lost GPU-hours and their causes."""
 
-import csv
-import io
 import time
 from collections.abc import Sequence
 from contextlib import closing
@@ -14,8 +12,9 @@ from slurm_gpucheck.history.reader import HistoryReader
 from slurm_gpucheck.history.schema import HistoryError
 from slurm_gpucheck.model.errors import GpucheckError, SlurmError
 from slurm_gpucheck.model.results import SCHEMA
-from slurm_gpucheck.model.text import clock, one_line
+from slurm_gpucheck.model.text import clock
 from slurm_gpucheck.review import optional_history
+from slurm_gpucheck.review.spreadsheet import csv_line
 from slurm_gpucheck.review.stats import groups
 from slurm_gpucheck.review.stats.figures import Figures
 from slurm_gpucheck.review.stats.record import Record
@@ -44,22 +43,14 @@ class StatsResult(NamedTuple):
 
     def to_csv(self) -> str:
         """One line for each row, or one for the whole fleet."""
-        text = io.StringIO()
-        writer = csv.writer(text, lineterminator="\n")
-        writer.writerow([*self.by, "since", "until", *_CSV_FIGURES, "causes"])
+        lines = [csv_line([*self.by, "since", "until", *_CSV_FIGURES, "causes"])]
         for labels, figures in self.rows or [Row({}, self.total)]:
+            names = [labels[unit] for unit in self.by]
             values = [getattr(figures, name) for name in _CSV_FIGURES]
+            rounded = [None if value is None else round(value, 6) for value in values]
             causes = "; ".join(f"{each.name} {each.incidents}" for each in figures.causes if each.incidents)
-            writer.writerow(
-                [
-                    *(_as_text(labels[unit]) for unit in self.by),
-                    clock(figures.since),
-                    clock(figures.until),
-                    *(None if value is None else round(value, 6) for value in values),
-                    _as_text(causes),
-                ]
-            )
-        return text.getvalue()
+            lines.append(csv_line([*names, clock(figures.since), clock(figures.until), *rounded, causes]))
+        return "".join(lines)
 
 
 def stats(
@@ -134,9 +125,3 @@ def _chosen(nodes: Sequence[Node], hosts: str) -> Sequence[Node]:
     if not nodes:
         raise GpucheckError("Slurm lists no node")
     return [node for node in nodes if node.name in names] if names else nodes
-
-
-def _as_text(cell: str) -> str:
-    """A spreadsheet would run a cell that begins like a formula."""
-    cell = one_line(cell)
-    return f"'{cell}" if cell.lstrip().startswith(("=", "+", "-", "@")) else cell

@@ -1,7 +1,8 @@
 """Printing the history's events and test figures."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import groupby
 
 from slurm_gpucheck.cli.output import print_table
 from slurm_gpucheck.history.model import Event, Kind, Measured
@@ -23,26 +24,31 @@ def message_of(event: Event) -> str:
     return event.message
 
 
-def print_events(events: Sequence[Event]) -> None:
-    """The same event on several nodes is one row."""
-    groups: dict[tuple[str, ...], list[str]] = defaultdict(list)
-    for event in events:
-        row = clock(event.time), label_of(event), event.check or "", event.actor, message_of(event)
-        groups[row].append(event.node)
-    rows = [
-        (time, hostlist.fold(filter(None, nodes)) or "(all)", *rest)
-        for (time, *rest), nodes in groups.items()
-    ]
-    print_table(("TIME", "NODES", "EVENT", "CHECK", "BY", "WHAT"), rows)
+def print_events(events: Iterable[Event]) -> None:
+    """`events` are in the order of time."""
+    print_table(("TIME", "NODES", "EVENT", "CHECK", "BY", "WHAT"), _event_rows(events))
 
 
-def print_measurements(measured: Sequence[Measured]) -> None:
-    rows = []
-    for each in measured:
-        figure = each.measurement
-        where = clock(each.time), each.node or "(all)"
-        rows.append((*where, figure.check, figure.name, number(figure.value), figure.unit, figure.device))
-    print_table(("TIME", "NODE", "CHECK", "MEASUREMENT", "VALUE", "UNIT", "DEVICE"), rows)
+def _event_rows(events: Iterable[Event]) -> Iterator[tuple[str, ...]]:
+    """The same event on several nodes, in the same second, is one row."""
+    for time, simultaneous in groupby(events, lambda event: clock(event.time)):
+        groups: dict[tuple[str, ...], list[str]] = defaultdict(list)
+        for event in simultaneous:
+            groups[label_of(event), event.check or "", event.actor, message_of(event)].append(event.node)
+        for alike, nodes in groups.items():
+            hosts = nodes[0] if len(nodes) == 1 else hostlist.fold(filter(None, nodes))
+            yield time, hosts or "(all)", *alike
+
+
+def print_measurements(measured: Iterable[Measured]) -> None:
+    headings = "TIME", "NODE", "CHECK", "MEASUREMENT", "VALUE", "UNIT", "DEVICE"
+    print_table(headings, map(_measurement_row, measured))
+
+
+def _measurement_row(measured: Measured) -> tuple[str | None, ...]:
+    figure = measured.measurement
+    where = clock(measured.time), measured.node or "(all)"
+    return *where, figure.check, figure.name, number(figure.value), figure.unit, figure.device
 
 
 def print_measurement_ranges(measured: Sequence[Measured]) -> None:

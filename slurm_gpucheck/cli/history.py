@@ -3,9 +3,13 @@
 import click
 
 from slurm_gpucheck import api
+from slurm_gpucheck.api.history import NO_FIGURES_BY_SERIAL
+from slurm_gpucheck.cli import history_export
 from slurm_gpucheck.cli.events import print_events, print_measurements
 from slurm_gpucheck.cli.output import json_option, notices, print_json, print_table
 from slurm_gpucheck.cli.times import Moment
+from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.review.suspects import Suspect
 
 
 @click.command()
@@ -23,6 +27,7 @@ from slurm_gpucheck.cli.times import Moment
 @click.option(
     "--suspects", is_flag=True, help="Rank nodes by drains, Xids and failed jobs; 30 days by default."
 )
+@click.option("--csv", "as_csv", is_flag=True, help="Print CSV.")
 @json_option
 def history(
     hosts: tuple[str, ...],
@@ -35,34 +40,37 @@ def history(
     limit: int,
     measurements: bool,
     suspects: bool,
+    as_csv: bool,
     as_json: bool,
 ) -> None:
     """List what happened to HOSTS, or to all nodes, oldest first."""
+    if as_csv and as_json:
+        raise click.UsageError("give either --csv or --json")
     host_list = ",".join(hosts + nodes)
     if suspects:
         ranking = api.suspects(host_list, since=since, limit=limit)
         notices(ranking.not_known)
         if as_json:
             print_json(ranking.to_json())
+        elif as_csv:
+            history_export.print_csv(Suspect._fields, ranking.suspects)
         else:
             print_table(("NODE", "SCORE", "DRAINS", "XIDS", "FAILED JOBS", "CULPRIT IN"), ranking.suspects)
         return
 
-    found = api.history(
-        host_list,
-        serial=serial,
-        check=check,
-        job=job,
-        since=since,
-        until=until,
-        limit=limit,
-        events=not measurements,
-        measurements=measurements or as_json,
+    if serial and measurements:
+        raise GpucheckError(NO_FIGURES_BY_SERIAL)
+    found = api.stream_history(
+        host_list, serial=serial, check=check, job=job, since=since, until=until, limit=limit
     )
     notices(found.not_known)
     if as_json:
-        print_json(found.to_json())
+        history_export.print_as_json(found._replace(events=iter(())) if measurements else found)
+    elif measurements and as_csv:
+        history_export.print_measurements_as_csv(found.measurements)
     elif measurements:
         print_measurements(found.measurements)
+    elif as_csv:
+        history_export.print_events_as_csv(found.events)
     else:
         print_events(found.events)

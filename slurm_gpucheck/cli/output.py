@@ -2,9 +2,9 @@
 
 import json
 import os
-import textwrap
-from collections.abc import Iterable, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import click
 
@@ -18,9 +18,10 @@ if TYPE_CHECKING:
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 STYLES = {"pass": "green", "warn": "yellow", "fail": "bold red", "unknown": "magenta", "skip": "dim"}
 PIPE_WIDTH = 10_000  # in a pipe a row stays one line, for grep
-COLUMN_GAP = 2
-ROOM_TO_WRAP = 44  # a narrower column of prose is hard to read, and splits GPU UUIDs
 LONGEST_TEXT = 4000
+_ROWS_THAT_SET_WIDTHS = 10_000  # a later row with a wider cell is a little out of line
+_ROWS_AT_ONCE = 1000
+T = TypeVar("T")
 
 
 def console(*, stderr: bool = False) -> "Console":
@@ -54,60 +55,45 @@ def notices(texts: Iterable[str]) -> None:
 
 
 def print_paragraph(text: str, label: str = "") -> None:
-    """Wraps between words only, so that a PCI address or a path stays whole. Lines hang under the label."""
-    lines = textwrap.wrap(
-        one_line(text, LONGEST_TEXT),
-        width=console().width,
-        initial_indent=label,
-        subsequent_indent=" " * len(label),
-        break_long_words=False,
-        break_on_hyphens=False,
-    )
-    click.echo("\n".join(lines))
+    """On a terminal it wraps between words, and its lines hang under the label."""
+    from slurm_gpucheck.cli.table import wrapped
+
+    click.echo("\n".join(wrapped(one_line(text, LONGEST_TEXT), console().width, label)))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """On a terminal that is too narrow for the table, its widest columns go below each row."""
-    from rich.table import Table
+    from rich.color import ColorSystem
+    from rich.style import Style
+
+    from slurm_gpucheck.cli.table import Cell, Layout
 
     screen = console()
-    cells = [[cell(value) for value in row] for row in (headings, *rows)]
-    widths = [
-        max(row[column].cell_len for row in cells if column < len(row)) for column in range(len(headings))
-    ]
-    below = _columns_that_do_not_fit(widths, screen.width)
+    colours = ColorSystem.STANDARD if screen.color_system and not screen.no_color else None
 
-    table = Table(box=None, pad_edge=False, header_style="bold")
-    for column, heading in enumerate(cells[0]):
-        if column not in below:
-            table.add_column(heading, overflow="fold")
-    for row in cells[1:]:
-        table.add_row(*(text for column, text in enumerate(row) if column not in below))
-    with screen.capture() as captured:
-        screen.print(table)
-    lines = [line.rstrip() for line in captured.get().splitlines()]
-    if not below:
-        click.echo("\n".join(lines))
-        return
-    click.echo(lines[0])
-    for line, row in zip(lines[1:], cells[1:], strict=True):
-        click.echo(line)
-        for column, text in enumerate(row):
-            if column in below and text:
-                label = f"{headings[column].capitalize()}: " if len(below) > 1 else ""
-                print_paragraph(text.plain, f"    {label}")
+    def styled(text: str, style: str) -> Cell:
+        return Cell(text, Style.parse(style).render(text, color_system=colours))
+
+    def cell_of(value: object) -> Cell:
+        if isinstance(value, Status):
+            return styled(value.value, STYLES[value.value])
+        text = "" if value is None else one_line(str(value))
+        return Cell(text, text)
+
+    cells = ([cell_of(value) for value in row] for row in rows)
+    first_rows = list(islice(cells, _ROWS_THAT_SET_WIDTHS))
+    titles = [one_line(heading) for heading in headings]
+    layout = Layout.fitting(titles, first_rows, screen.width)
+    click.echo("\n".join(layout.main_lines([styled(title, "bold") for title in titles])))
+    for batch in batches(chain(first_rows, cells)):
+        click.echo("\n".join(line for row in batch for line in layout.lines(row)))
 
 
-def _columns_that_do_not_fit(widths: Sequence[int], screen_width: int) -> set[int]:
-    """None, if the last column has room to wrap in place."""
-    if sum(widths[:-1]) + COLUMN_GAP * (len(widths) - 1) + min(widths[-1], ROOM_TO_WRAP) <= screen_width:
-        return set()
-    kept = dict(enumerate(widths))
-    while len(kept) > 1 and sum(kept.values()) + COLUMN_GAP * (len(kept) - 1) > screen_width:
-        del kept[max(kept, key=kept.__getitem__)]
-    if sum(kept.values()) > screen_width:
-        return set()
-    return set(range(len(widths))) - set(kept)
+def batches(rows: Iterable[T]) -> Iterator[list[T]]:
+    """Each `click.echo` flushes, so a long output is written some rows at a time."""
+    remaining = iter(rows)
+    while batch := list(islice(remaining, _ROWS_AT_ONCE)):
+        yield batch
 
 
 def print_json(data: Any) -> None:

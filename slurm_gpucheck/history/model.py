@@ -86,6 +86,9 @@ class Measured(NamedTuple):
     measurement: Measurement
     run: int | None = None
 
+    def to_json(self) -> dict[str, Any]:
+        return {"time": self.time, "node": self.node or None, "run": self.run} | self.measurement._asdict()
+
 
 class Evidence(NamedTuple):
     """A node's state, saved for a vendor before a remedy or a reboot could wipe it."""

@@ -4,10 +4,10 @@ import json
 import os
 import sqlite3
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 from slurm_gpucheck.history import released_records
 from slurm_gpucheck.history.model import Event, Evidence, Kind, Measured, Run
@@ -18,6 +18,13 @@ from slurm_gpucheck.remote import codec
 
 BUSY_SECONDS = 30
 _BAD_ROW = (ValueError, TypeError, KeyError, AttributeError)
+_ROWS_AT_ONCE = 1000
+P = ParamSpec("P")
+T = TypeVar("T")
+
+
+def _as_list(stream: Callable[P, Iterator[T]]) -> Callable[P, list[T]]:
+    return lambda *arguments, **filters: list(stream(*arguments, **filters))
 
 
 class HistoryReader:
@@ -74,7 +81,18 @@ class HistoryReader:
         with self._guarded():
             return self._connection.execute(sql, values).fetchall()
 
-    def events(
+    def _stream(self, sql: str, *values: Any) -> Iterator[Any]:
+        """As `query`, with only a few rows in memory at a time."""
+        with self._guarded():
+            cursor = self._connection.execute(sql, values)
+        while True:
+            with self._guarded():
+                rows = cursor.fetchmany(_ROWS_AT_ONCE)
+            if not rows:
+                return
+            yield from rows
+
+    def stream_events(
         self,
         *,
         nodes: Sequence[str] = (),
@@ -86,7 +104,7 @@ class HistoryReader:
         until: float | None = None,
         after_id: int | None = None,
         limit: int | None = None,
-    ) -> list[Event]:
+    ) -> Iterator[Event]:
         """Oldest first. `limit` keeps the newest."""
         # A unary plus keeps SQLite off the broad indexes when a narrow one applies.
         broad = "+" if nodes or serial or job or after_id is not None else ""
@@ -102,10 +120,12 @@ class HistoryReader:
                 "id > ?": after_id,
             }
         )
-        order = "time DESC, id DESC" if after_id is None else "id DESC"
-        rows = self.query(f"SELECT * FROM events {where} ORDER BY {order} LIMIT ?", *values, limit or -1)
+        order = ("time", "id") if after_id is None else ("id",)
+        sql = _in_order(f"SELECT * FROM events {where}", order, limit)
         with self._decoding():
-            return [_event(row) for row in reversed(rows)]
+            yield from map(_event, self._stream(sql, *values))
+
+    events = _as_list(stream_events)
 
     def last_event_id(self) -> int:
         return int(self.query("SELECT coalesce(max(id), 0) FROM events")[0][0])
@@ -125,7 +145,7 @@ class HistoryReader:
                     incidents[incident.node] = incident
         return incidents
 
-    def measurements(
+    def stream_measurements(
         self,
         *,
         nodes: Sequence[str] = (),
@@ -134,7 +154,7 @@ class HistoryReader:
         until: float | None = None,
         latest: bool = False,
         limit: int | None = None,
-    ) -> list[Measured]:
+    ) -> Iterator[Measured]:
         """Oldest first. `latest` keeps the newest of each node, check, name and device."""
         given = {'"check" = ?': check, "time >= ?": since, "time <= ?": until}
         where, values = _where({_among("node", nodes): _one_or_json(nodes), **given})
@@ -142,10 +162,12 @@ class HistoryReader:
         group = 'GROUP BY node, "check", name, device' if latest else ""
         with self._guarded():
             floor = "NULL" if checked_version(self._connection, self.path) == 1 else "floor"
-        columns = f'{time}, node, run, name, value, unit, device, "check", {floor}'
-        order = "ORDER BY 1 DESC, rowid DESC LIMIT ?"
-        rows = self.query(f"SELECT {columns} FROM measurements {where} {group} {order}", *values, limit or -1)
-        return [Measured(time, node, Measurement(*rest), run) for time, node, run, *rest in reversed(rows)]
+        columns = f'rowid AS place, {time} AS moment, node, run, name, value, unit, device, "check", {floor}'
+        sql = _in_order(f"SELECT {columns} FROM measurements {where} {group}", ("moment", "place"), limit)
+        for _, moment, node, run, *figure in self._stream(sql, *values):
+            yield Measured(moment, node, Measurement(*figure), run)
+
+    measurements = _as_list(stream_measurements)
 
     def evidence(self, node: str, limit: int = 10) -> list[Evidence]:
         """Newest first."""
@@ -188,5 +210,14 @@ def _where(conditions: dict[str, Any]) -> tuple[str, list[Any]]:
     return f"WHERE {' AND '.join(given)}" if given else "", list(given.values())
 
 
+def _in_order(select: str, columns: Sequence[str], limit: int | None) -> str:
+    """The statement with its rows in rising order. `limit` keeps the last so many."""
+    if limit:
+        falling = ", ".join(f"{column} DESC" for column in columns)
+        select = f"SELECT * FROM ({select} ORDER BY {falling} LIMIT {limit:d})"
+    return f"{select} ORDER BY {', '.join(columns)}"
+
+
 def _event(row: Any) -> Event:
-    return Event._make((*row[:2], Kind(row[2]), *row[3:9], tuple(json.loads(row[9])), *row[10:]))
+    evidence = () if row[9] == "[]" else tuple(json.loads(row[9]))  # most have none, and decoding is slow
+    return Event._make((*row[:2], Kind(row[2]), *row[3:9], evidence, *row[10:]))
