@@ -9,6 +9,7 @@ from slurm_gpucheck.config.amounts import amount, in_bytes
 from slurm_gpucheck.config.host import of_kind
 
 _DAY = 86_400
+_NEARLY_ALL = 0.85
 _AVERAGES = (1, 5, 15)
 _KINDS_OF_MEMORY = {"ram": "memory", "swap": "swap", "both": "memory and swap"}
 
@@ -35,8 +36,10 @@ def _total_and_free(memory: dict[str, int], of: str) -> tuple[int, int]:
 
 
 def _memory_rules(node: Snapshot, profile: Profile) -> Iterator[tuple[rules.MemoryRule, int, int]]:
+    """GPU memory that Linux counts as its own is left out, unless the rule's size plainly includes it."""
     for rule in of_kind(profile.host_rules, rules.MemoryRule) if node.system.memory else ():
-        yield rule, *_total_and_free(node.system.memory, rule.of)
+        counts_gpus = amount(rule.min_total or "0") > _NEARLY_ALL * node.system.memory.get("MemTotal", 0)
+        yield rule, *_total_and_free(node.system.memory if counts_gpus else node.host_memory, rule.of)
 
 
 @check("memory-size")
@@ -74,7 +77,7 @@ def memory_idle(
     warn_percent: int = setting(50, "With no rule, less available memory warns. Our choice.", most=100),
 ) -> Iterator[Finding]:
     """A node with no job can give its memory to the next one. Periodic."""
-    memory = node.system.memory
+    memory = node.host_memory
     if node.phase in ("prolog", "epilog") or not is_idle(node) or not memory:
         return
 

@@ -25,9 +25,10 @@ class Floors(Section):
     tensor_tflops: float = setting(0.0, "Sustained bf16 or fp16 matmuls, TFLOP/s.")
     nccl_node_gbytes: float = setting(0.0, "Bus bandwidth of `nccl_collective` inside a node, GB/s.")
     nccl_pair_gbytes: float = setting(0.0, "Bus bandwidth of `nccl_collective` on two nodes, GB/s.")
+    nccl_rack_gbytes: float = setting(0.0, "The same over NVLink, across a whole rack of 16 nodes or more.")
     nccl_collective: str = setting(
         "all_reduce",
-        "The collective that the two NCCL floors are for.",
+        "The collective that the NCCL floors are for.",
         choices=("all_reduce", "all_gather", "reduce_scatter", "alltoall"),
     )
     nccl_pair_mib: int = setting(
@@ -88,9 +89,23 @@ class Profile(Section):
     pcie_width: int = setting(0, "Each GPU's least PCIe width, in lanes.")
     pcie_generation: int = setting(0, "Each GPU's least PCIe generation, judged only under load.")
     nvlinks: int = setting(0, "Active NVLinks on each GPU.")
+    c2c_links: int = setting(0, "Active C2C links from each GPU to its CPU. 0: as when last healthy.")
+    xgmi_links: int = setting(0, "Working xGMI links on each AMD GPU.")
+    compute_partition: str = setting(
+        "any", "The compute partition mode of AMD GPUs.", choices=("any", "spx", "dpx", "tpx", "qpx", "cpx")
+    )
+    memory_partition: str = setting(
+        "any", "Their memory partition mode.", choices=("any", "nps1", "nps2", "nps4", "nps8")
+    )
     power_limit_watts: float = setting(0.0, "Each GPU's least power limit.")
     fabric: bool = setting(False, "Whether each GPU must report that it has joined a switch fabric.")
     fabric_manager: bool = setting(False, "Whether nv-fabricmanager must be running.")
+    imex: str = setting(
+        "any",
+        "Whether nvidia-imex runs `always`, or is started `per-job`.",
+        choices=("any", "always", "per-job"),
+    )
+    imex_channel: bool = setting(False, "Whether an idle node must have an IMEX channel.")
     ecc: str = setting("any", "ECC mode.", choices=_SWITCH)
     mig: str = setting("any", "MIG mode.", choices=_SWITCH)
     acs: str = setting("any", "`off`: no bridge above a GPU or NIC may redirect.", choices=("any", "off"))

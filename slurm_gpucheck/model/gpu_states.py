@@ -61,11 +61,14 @@ class FabricFault(Word):
 
     REGISTRATION_FAILED = "registration failed"
     MISCONFIGURED = "is misconfigured"
+    NO_PARTITION = "has given it no partition"
     TOO_FEW_LINKS = "has too few links"
     ROUTE_UNHEALTHY = "route is unhealthy"
     UNHEALTHY = "is unhealthy"
     DISPUTED = "reports a fault that its own summary denies"
     DEGRADED = "bandwidth is degraded"
+    NO_MANAGER = "has lost the rack's fabric manager"
+    TIMED_OUT = "is recovering from an access timeout"
     RECOVERING = "is recovering"
 
 

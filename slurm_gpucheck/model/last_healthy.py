@@ -8,6 +8,9 @@ class HealthyGpu(NamedTuple):
     nvlinks: int = 0
     pcie_width: int = 0
     in_fabric: bool = False
+    domain: str = ""
+    c2c_links: int = 0
+    xgmi_links: int = 0
 
 
 class HealthyPort(NamedTuple):

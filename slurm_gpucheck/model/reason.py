@@ -1,6 +1,6 @@
 """The grammar of our drain reasons, and of the comment that shows a drain that was held back.
 
-    gpucheck: WORD TEXT[; owes CHECK,CHECK][; out since DATE][ [CHECK]]
+    gpucheck: WORD TEXT[; far end[ LINK,LINK]][; owes CHECK,CHECK][; out since DATE][ [CHECK]]
 
 TEXT may quote users. It is written with no `;`, and with no ` [` unless a real check follows, so it can
 never be read as one of the fields after it.
@@ -11,7 +11,7 @@ import time
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from slurm_gpucheck.model.results import Action, Report, Status
+from slurm_gpucheck.model.results import Action, Finding, Report, Status
 from slurm_gpucheck.model.text import one_line
 
 PREFIX = "gpucheck: "
@@ -29,6 +29,7 @@ STILL_LATCHED = "(faults still latched)"  # opens the text of a release that cou
 _ADDED_BY_SLURM = " : "  # as in " : reboot issued"
 _CHECK_AT_END = re.compile(r"(.*) \[([^\s\[\]]+)\](?: : [^\[\]]*)?", re.DOTALL)
 _OUT_SINCE_AT_END = re.compile(r"; out since (\d{4}-\d\d-\d\d \d\d:\d\d)\Z")
+_FAR_END_AT_END = re.compile(r"; (far end(?: \d{1,3}(?:,\d{1,3})*)?)\Z")
 _OWES_AT_END = re.compile(r"; owes ([^\s;]+)\Z")
 
 
@@ -58,9 +59,12 @@ class Reason(NamedTuple):
     check: str | None = None  # the one that the text is about
     also_owes: tuple[str, ...] = ()  # the other checks that have failed in this incident
     out_since: str = ""  # set when an old incident's reason is written again, which renews Slurm's time
+    far_end: tuple[int, ...] | None = None  # as in a Finding
 
     def __str__(self) -> str:
         written = f"{PREFIX}{self.word} {self.plain_text}".rstrip()
+        if self.far_end is not None:
+            written += f"; far end {','.join(map(str, self.far_end))}".rstrip()
         if self.also_owes:
             written += f"; owes {','.join(self.also_owes)}"
         if self.out_since:
@@ -81,8 +85,10 @@ class Reason(NamedTuple):
             rest = rest.partition(_ADDED_BY_SLURM)[0]
         rest, out_since = _take_field(_OUT_SINCE_AT_END, rest)
         rest, owes = _take_field(_OWES_AT_END, rest)
+        rest, far_end = _take_field(_FAR_END_AT_END, rest)
+        links = tuple(map(int, re.findall(r"\d+", far_end))) if far_end else None
         word, _, text = rest.partition(" ")
-        return cls(word, text.strip(), check, tuple(filter(None, owes.split(","))), out_since)
+        return cls(word, text.strip(), check, tuple(filter(None, owes.split(","))), out_since, links)
 
     @classmethod
     def of(cls, report: Report) -> "Reason":
@@ -94,7 +100,7 @@ class Reason(NamedTuple):
         if len(report.failures) > 1:
             text += f" +{len(report.failures) - 1} more"
         failed = (finding.check for finding in report.findings if finding.status is Status.FAIL)
-        return cls(lead.action.value, text, lead.check).owing(failed)
+        return cls(lead.action.value, text, lead.check, far_end=_far_end_of(report, lead)).owing(failed)
 
     @property
     def plain_text(self) -> str:
@@ -157,6 +163,14 @@ class Reason(NamedTuple):
     def says_the_same_as(self, other: "Reason") -> bool:
         """Whatever their debts and dates."""
         return (self.word, self.check, self.plain_text) == (other.word, other.check, other.plain_text)
+
+
+def _far_end_of(report: Report, lead: Finding) -> tuple[int, ...] | None:
+    """A fault of the node's own that needs a person is not excused by one of its rack."""
+    shared = [failure.far_end for failure in report.failures if failure.far_end is not None]
+    if not shared or (lead.far_end is None and lead.action in (Action.INSPECT, Action.RMA)):
+        return None
+    return tuple(sorted({link for links in shared for link in links}))
 
 
 def _take_field(pattern: "re.Pattern[str]", written: str) -> tuple[str, str]:

@@ -67,6 +67,8 @@ class Finding(NamedTuple):
     serial: str | None = None
     job: str | None = None  # the job during which it arose
     observed: bool = False  # a failure shown as a warning, because its check is in observe mode
+    # Set if the fault may be in the switches that a rack shares. It has the links to them, where known.
+    far_end: tuple[int, ...] | None = None
 
     def to_json(self) -> dict[str, Any]:
         return self._asdict() | {"status": self.status.value, "action": self.action.value}
@@ -78,6 +80,7 @@ class Finding(NamedTuple):
             "status": Status(data["status"]),
             "action": Action(data.get("action", "none")),
             "evidence": tuple(data.get("evidence", ())),
+            "far_end": None if data.get("far_end") is None else tuple(data["far_end"]),
         }
         return cls(**known | typed)
 
@@ -106,6 +109,7 @@ class Report(NamedTuple):
     boot_id: str | None = None
     deep: bool = False  # a deep suite passes only with proof: each check gives at least one finding
     judged: tuple[str, ...] = ()  # the fast checks and site commands that the node has, in whichever mode
+    domain: str = ""  # the NVLink domain that it shares with other nodes
 
     @property
     def status(self) -> Status:
@@ -149,6 +153,7 @@ class Report(NamedTuple):
             "boot_id": self.boot_id,
             "deep": self.deep,
             "judged": list(self.judged),
+            "domain": self.domain,
         }
 
     @classmethod
@@ -166,4 +171,5 @@ class Report(NamedTuple):
             data.get("boot_id"),
             bool(data.get("deep")),
             tuple(data.get("judged", ())),
+            str(data.get("domain", "")),
         )

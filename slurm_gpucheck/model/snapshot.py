@@ -22,11 +22,15 @@ class Xgmi(NamedTuple):
     """A GPU's direct links to the node's other GPUs, on AMD's boards."""
 
     hive: str = ""  # the group of GPUs that it has joined; empty for none
-    peers: int | None = None  # the GPUs that it had a link to when the driver loaded
+    found: int | None = None  # the links that the driver found when it loaded
     up: int | None = None  # how many links are up now
     down: tuple[int, ...] = ()  # the numbers of those that are down
     width: int | None = None  # lanes
     gbits: int | None = None  # of each lane
+
+    @property
+    def working(self) -> int | None:
+        return self.found if self.up is None else self.up
 
 
 class Gpu(NamedTuple):
@@ -62,6 +66,7 @@ class Gpu(NamedTuple):
     power_limit: float | None = None  # watts
     power_default: float | None = None
     pcie_width: int | None = None
+    pcie_generation: int | None = None  # only where it does not fall when idle
     pcie_replays: int | None = None
     nvlinks: tuple[bool, ...] = ()  # by link: up (asleep counts) or not
     nvlink_errors: dict[str, int] = {}  # by kind, over all links
@@ -89,7 +94,15 @@ class Gpu(NamedTuple):
     partitions: tuple[int, ...] = ()  # the device file number of each part; empty for a whole GPU
     compute_units: int | None = None  # over all of its parts
     tool_ids: tuple[int, ...] = ()  # what its vendor's tools call it, or each of its parts
+    in_rack: bool = False  # its NVLinks end at switches that a whole rack shares
+    domain: str = ""  # CLUSTER-UUID.CLIQUE; GPUs of two nodes use NVLink only if they have the same
+    nvlinks_last_down: tuple[float, ...] = ()  # by link: the uptime when it was last seen down, or 0
+    bit_error_rates: dict[str, float] = {}  # by kind, of its worst NVLink
+    worst_links: dict[str, int] = {}  # by kind of error, the link that has most
+    c2c_links: tuple[bool, ...] | None = None  # to its CPU, by link: up or not
+    memory_node: int | None = None  # the NUMA node that is its memory
     # Read only for an inventory, never in a hook:
+    place: dict[str, str] = {}  # in its rack: chassis, slot, tray and module
     vbios: str | None = None
     inforom: str | None = None
     part_number: str | None = None
@@ -204,6 +217,12 @@ class Host(NamedTuple):
     edac: dict[str, int] = {}  # such as mc0/ue_count
     mounts: dict[str, str] = {}  # required path -> ok, missing, hung or an error's text
     chassis_serial: str = ""  # only root may read it
+    memory_in_gpus: dict[str, int] = {}  # the part of each figure of /proc/meminfo that is in GPUs, in bytes
+    imex_daemon: int | None = None  # its pid; 0 if it is not running; None if it was not looked for
+    imex_channels: int | None = None
+    imex_table: str = ""  # what its tool prints of the domain
+    imex_problem: str = ""  # why there is no table
+    addresses: tuple[str, ...] = ()  # the node's own, read with that table
 
 
 class Process(NamedTuple):
@@ -293,6 +312,18 @@ class Snapshot(NamedTuple):
     def gpus_on_bus(self) -> tuple[PciDevice, ...]:
         """The GPUs that jobs are meant to use, whether or not their driver shows them."""
         return tuple(device for device in self.pci if device.kind == "gpu" and not device.excluded)
+
+    @property
+    def host_memory(self) -> dict[str, int]:
+        """The figures of /proc/meminfo, without the GPU memory that Linux counts in them on a superchip."""
+        in_gpus = self.host.memory_in_gpus
+        return {name: max(0, size - in_gpus.get(name, 0)) for name, size in self.system.memory.items()}
+
+    @property
+    def domain(self) -> str:
+        """The NVLink domain that most of its GPUs are in. Empty for none."""
+        domains = [gpu.domain for gpu in self.gpus if gpu.domain]
+        return max(domains, key=domains.count, default="")
 
     def increase(self, device: str, counter: str, window: float) -> float:
         """How far a counter rose in the last `window` seconds. A rise that began earlier counts in part."""

@@ -153,7 +153,8 @@ def replay(config: Config, node: Snapshot) -> Outcome:
 def report_of(node: Snapshot, findings: list[Finding]) -> Report:
     known = {card.address: card for card in node.cards}
     gpus = [known.pop(g.address, GpuIdentity(g.address, g.serial, g.uuid, g.name)) for g in node.gpus]
-    return Report(node.node, tuple(findings), gpus=(*gpus, *known.values()), boot_id=node.boot_id)
+    cards = (*gpus, *known.values())
+    return Report(node.node, tuple(findings), gpus=cards, boot_id=node.boot_id, domain=node.domain)
 
 
 def _with_gpu_holds(findings: list[Finding], node: Snapshot, profile: Profile) -> list[Finding]:

@@ -51,7 +51,8 @@ def add(boot_id: str, phase: str, findings: Iterable[Finding]) -> bool:
 
 
 def _is_notable(finding: Finding) -> bool:
-    return finding.status in (Status.WARN, Status.FAIL) or finding.job is not None
+    is_news = finding.status is Status.PASS and bool(finding.evidence)
+    return finding.status in (Status.WARN, Status.FAIL) or finding.job is not None or is_news
 
 
 def _identity(finding: Finding) -> tuple[object, ...]:

@@ -54,7 +54,9 @@ def _gpu(gpu: Gpu, before: HealthyGpu) -> HealthyGpu:
     width = max(gpu.pcie_width or 0, before.pcie_width) if gpu.power_saving else gpu.pcie_width or 0
     if gpu.mig_mode:
         return before._replace(pcie_width=width)
-    return HealthyGpu(gpu.address, sum(gpu.nvlinks), width, gpu.fabric_state is FabricState.COMPLETED)
+    in_fabric = gpu.fabric_state is FabricState.COMPLETED
+    c2c_links = before.c2c_links if gpu.c2c_links is None else sum(gpu.c2c_links)
+    return HealthyGpu(gpu.address, sum(gpu.nvlinks), width, in_fabric, gpu.domain or before.domain, c2c_links)
 
 
 def _port(port: Port) -> HealthyPort:

@@ -14,7 +14,7 @@ from slurm_gpucheck.model.snapshot import Port, Snapshot
 from slurm_gpucheck.node.learn_host import host_tables
 
 # These warn with no profile, and a profile learnt from them would hide them for good.
-_TELLING_WARNINGS = ("pcie-width", "nvlink", "fabric", "fabric-manager", "power-limit", "ecc-mode")
+_TELLING_WARNINGS = ("pcie-width", "nvlink", "c2c", "fabric", "fabric-manager", "power-limit", "ecc-mode")
 _SWITCHED_BOARD_SIZES = (8, 16)
 
 
@@ -85,6 +85,7 @@ def profile_table(node: Snapshot, hosts: str) -> dict[str, Any]:
         "gpus": len(gpus),
         "pcie_width": min((gpu.pcie_width or 0 for gpu in gpus), default=0),
         "nvlinks": min((sum(gpu.nvlinks) for gpu in gpus if not gpu.mig_mode), default=0),
+        "c2c_links": min((sum(gpu.c2c_links or ()) for gpu in gpus), default=0),
         "power_limit_watts": min((gpu.power_limit or 0 for gpu in gpus), default=0),
         "fabric": bool(gpus) and all(gpu.fabric_state is FabricState.COMPLETED for gpu in gpus),
         "modules": [module for module in node.host.job_modules if gpus and module in node.host.modules],

@@ -38,7 +38,7 @@ def host_tables(node: Snapshot) -> dict[str, list[dict[str, Any]]]:
         "space": [_space_rule(mount) for mount in lasting if _is_writable_disk(mount)],
         "daemon": list(_daemon_rules()),
         "cpu": [resources.cpus()] if os.path.exists(rooted("/proc/cpuinfo")) else [],
-        "memory": list(_memory_rules(node.system.memory)),
+        "memory": list(_memory_rules(node.host_memory)),
         "interface": [{"name": name} for name in _default_route_interfaces()],
         "nvme": [{"count": len(node.system.drives)}] if node.system.drives else [],
         "clock": [{"severity": "warn"}] if not rooted("") and services.is_clock_synchronised() else [],

@@ -113,5 +113,5 @@ def _last_healthy(product: Any, gpus: Any, ports: Any, fabric_manager: Any, modu
 
 
 def _converted(record: type, row: list[Any]) -> list[Any]:
-    """For a record whose fields are all of plain types."""
-    return [kind(value) for kind, value in zip(record.__annotations__.values(), row, strict=True)]
+    """For a record whose fields are all of plain types. An earlier release's row may lack the last ones."""
+    return [kind(value) for kind, value in zip(record.__annotations__.values(), row, strict=False)]

@@ -13,7 +13,7 @@ from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.remote import codec
 from slurm_gpucheck.remote.task import Answer, R, Task, Upgrade
 
-VERSION = 2  # raise it in each release that changes a task's fields, result or meaning
+VERSION = 3  # raise it in each release that changes a task's fields, result or meaning
 _PACKAGE = "slurm_gpucheck."
 _SAME_RELEASE = "install the same release of gpucheck on this node and on the host that tests it"
 

@@ -1,6 +1,7 @@
 import pytest
 
 from tests.support.node import SimulatedNode
+from tests.support.trays import Tray
 
 
 @pytest.fixture(scope="session")
@@ -16,3 +17,14 @@ def learnt(node, learnt_profile):
     node.profile = learnt_profile
     node.configure()
     return node
+
+
+@pytest.fixture
+def make_tray(tmp_path, nvml_library):
+    return lambda kind: Tray(tmp_path / kind, nvml_library, kind)
+
+
+@pytest.fixture
+def tray(make_tray):
+    """A simulated tray of a GB300 rack, with no profile."""
+    return make_tray("gb300")

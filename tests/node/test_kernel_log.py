@@ -44,8 +44,8 @@ CASES = {
     "Xid 154, peer traffic": ("warn", [RECOVERY.format("0x3 (Drain P2P)")]),
     "Xid 154, IMEX": ("warn", [RECOVERY.format("0x5 (Recover IMEX Domain)")]),
     "Xid 149, cause 33": ("fail reset", [NETIR.format("0x0215c5c6")]),
-    "Xid 149, cause 38": ("warn", [NETIR.format("0x026001c6")]),
-    "Xid 149, cause 40": ("warn", [NETIR.format("0x02800011")]),
+    "Xid 149, cause 38": ("pass", [NETIR.format("0x026001c6")]),
+    "Xid 149, cause 40": ("pass", [NETIR.format("0x02800011")]),
     "Xid 167": ("fail reset", ["NVRM: Xid (PCI:0000:9a:00): 167, pid=7, name=x, timeout"]),
     "a card that is not for jobs": ("warn", ["NVRM: GPU 0000:02:00.0: RmInitAdapter failed! (0x62:0x40:1)"]),
     "off the bus, in three records": (

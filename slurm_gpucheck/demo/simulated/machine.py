@@ -7,17 +7,20 @@ import uuid
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from slurm_gpucheck.demo.simulated import trays
 from slurm_gpucheck.demo.simulated.nodes import NODES, Node, Value
 from slurm_gpucheck.system.files import write_atomically
 
 KERNEL_WARNING = 4  # a kmsg prefix: facility 0, level 4
+KINDS = NODES | {"gb200": trays.gb200, "gb300": trays.gb300}
 
 
 def build_nvml(folder: Path) -> Path:
     """Compiles the stand-in library into `folder`, for LD_LIBRARY_PATH."""
     folder.mkdir(parents=True, exist_ok=True)
     source, library = Path(__file__).with_name("nvml.c"), folder / "libnvidia-ml.so.1"
-    subprocess.run(["cc", "-O1", "-w", "-shared", "-fPIC", "-o", library, source], check=True)
+    options = ["-O1", "-w", "-shared", "-fPIC", f"-Wl,-soname,{library.name}"]
+    subprocess.run(["cc", *options, "-o", library, source], check=True)
     return folder
 
 
@@ -28,7 +31,8 @@ class Machine:
         self.folder, self.library, self.kind = folder, library, kind
         self.root, self.state_dir = folder / "root", folder / "state"
         self.state_dir.mkdir(parents=True, exist_ok=True)
-        self.node, self._on_disk = NODES[kind](), Node()
+        self.node, self._on_disk = KINDS[kind](), Node()
+        self._own_answers: dict[str, Value] = {}
         self.write()
 
     def environment(self) -> dict[str, str]:
@@ -54,6 +58,11 @@ class Machine:
                 for key in fnmatch.filter(entries, pattern):
                     del entries[key]
         self.write()
+
+    def set_up(self, nvml: Mapping[str, Value]) -> None:
+        """Sets NVML answers that outlast a repair and a reboot, such as a tray's place in its rack."""
+        self._own_answers |= nvml
+        self.change(nvml)
 
     def rename(self, names: Mapping[str, str]) -> None:
         """Gives devices other names, as a boot does that finds them in another order."""
@@ -95,14 +104,14 @@ class Machine:
         """Healthy hardware again, in the same boot and with the same kernel log."""
         kept = ("dev/kmsg", "proc/uptime", "proc/sys/kernel/random/boot_id")
         files = {name: self.node.files[name] for name in kept}
-        self.node = NODES[self.kind]()
-        self.change(files=files)
+        self.node = KINDS[self.kind]()
+        self.change(self._own_answers, files)
 
     def reboot(self, uptime: float = 600) -> None:
         """Healthy hardware in a new boot."""
-        self.node = NODES[self.kind]()
+        self.node = KINDS[self.kind]()
         boot = {"proc/sys/kernel/random/boot_id": str(uuid.uuid4()), "proc/uptime": f"{uptime:.2f} 1.00"}
-        self.change(files=boot)
+        self.change(self._own_answers, boot)
 
     def write(self) -> None:
         old, new = self._on_disk, self.node

@@ -117,7 +117,8 @@ WORD(ComputeMode, "compute_mode") WORD(VirtualizationMode, "virtualization")
 WORD(CurrPcieLinkGeneration, "pcie_gen") WORD(MaxPcieLinkGeneration, "pcie_gen_max")
 WORD(GpuMaxPcieLinkGeneration, "pcie_gen_max") WORD(CurrPcieLinkWidth, "pcie_width")
 WORD(MaxPcieLinkWidth, "pcie_width_max") WORD(PcieReplayCounter, "pcie_replays")
-WORD(C2cModeInfoV, "c2c") WORD(RetiredPagesPendingStatus, "retired_pending")
+WORD(C2cModeInfoV, "c2c") WORD(NumaNodeId, "numa_node")
+WORD(RetiredPagesPendingStatus, "retired_pending")
 WIDE(CurrentClocksEventReasons, "clock_reasons") WIDE(CurrentClocksThrottleReasons, "clock_reasons")
 PAIR(EccMode, "ecc_mode", "ecc_mode") PAIR(MigMode, "mig", "mig")
 PAIR(CudaComputeCapability, "cc_major", "cc_minor")
@@ -182,8 +183,12 @@ int nvmlDeviceGetNvLinkErrorCounter(gpu_t g, u32 link, u32 counter, u64 *out) {
     return counter > 4 ? INVALID : wide(g, KEY("nvlink_%s%u", names[counter], link), out);
 }
 
-typedef struct { char uuid[16]; u32 status, clique; unsigned char state; } fabric_t;
+typedef struct { unsigned char uuid[16]; u32 status, clique; unsigned char state; } fabric_t;
 int nvmlDeviceGetGpuFabricInfo(gpu_t g, fabric_t *s) {
+    char digits[33];
+    if (!text(g, "cluster_uuid", digits, sizeof digits))
+        for (int i = 0; i < 16; i++) sscanf(digits + 2 * i, "%2hhx", s->uuid + i);
+    word(g, "clique", &s->clique);
     u32 state = 0;
     int rc = word(g, "fabric_state", &state) ?: word(g, "fabric_status", &s->status);
     s->state = state;
@@ -193,6 +198,15 @@ int nvmlDeviceGetGpuFabricInfoV(gpu_t g, u32 *s) {
     word(g, "fabric_health", s + 8);
     if (s[0] >> 24 >= 3) word(g, "fabric_summary", s + 9); /* the struct's version */
     return nvmlDeviceGetGpuFabricInfo(g, (fabric_t *)(s + 1));
+}
+
+typedef struct { u32 version; char guid[16], chassis[16]; unsigned char slot, tray, host, peer, module; } place_t;
+int nvmlDeviceGetPlatformInfo(gpu_t g, place_t *s) {
+    u32 slot = 0, tray = 0, module = 0;
+    int rc = text(g, "chassis", s->chassis, sizeof s->chassis) ?: word(g, "slot", &slot) ?:
+             word(g, "tray", &tray) ?: word(g, "module", &module);
+    s->slot = slot, s->tray = tray, s->module = module;
+    return rc;
 }
 
 typedef struct { u32 pid; u64 memory; u32 instance, compute_instance; } process_t;
@@ -218,8 +232,12 @@ int nvmlDeviceGetFieldValues(gpu_t g, int count, field_t *fields) {
         [31] = "retired_pending", [82] = "memory_temperature", [91] = "nvlink_count",
         [94] = "pcie_replays", [142] = "remap_cor", [143] = "remap_unc", [144] = "remap_pending",
         [145] = "remap_failed", [161] = "nvlink_replay%u", [162] = "nvlink_recovery%u",
-        [163] = "nvlink_crc%u", [165] = "nvlink%u", [219] = "nvlink_effective%u",
-        [230] = "recovery_action",
+        [163] = "nvlink_crc%u", [165] = "nvlink%u", [170] = "c2c_count", [171] = "c2c_link%u",
+        [206] = "nvlink_malformed%u", [207] = "nvlink_overrun%u", [208] = "nvlink_receive%u",
+        [211] = "nvlink_integrity%u", [213] = "nvlink_recovered%u", [214] = "nvlink_unrecovered%u",
+        [215] = "nvlink_recoveries%u", [219] = "nvlink_effective%u", [220] = "nvlink_effective_rate%u",
+        [221] = "nvlink_symbol%u", [222] = "nvlink_symbol_rate%u", [230] = "recovery_action",
+        [231] = "c2c_crc%u", [232] = "c2c_replay%u", [233] = "c2c_repeated_replay%u", [234] = "c2c_power%u",
     };
     u32 unused;
     for (field_t *f = fields; f < fields + count; f++) {

@@ -26,9 +26,18 @@ _OUR_OWN_TROUBLE = {
 _ERRORS_OF_A_DEAD_GPU = 3
 _FIRST_DMABUF_KERNEL = (5, 12)
 
-# Where each field of the fabric's health mask starts. In those of two bits, 1 means true.
+# Where each field of the fabric's health mask starts. In those of two bits, 1 is true and 2 is false.
 _DEGRADED, _ROUTE_RECOVERY, _ROUTE_UNHEALTHY, _TIMEOUT_RECOVERY, _CONFIGURATION = 0, 2, 4, 6, 8
+_PARTITION_ASSIGNED, _MANAGER_CONNECTED = 12, 14
 _RIGHT_CONFIGURATION, _TOO_FEW_LINKS = 1, 5
+_MISCONFIGURATIONS = {
+    2: "wrong system GUID",
+    3: "wrong chassis serial",
+    4: "no partition",
+    6: "incompatible GPU firmware",
+    7: "invalid location",
+    8: "invalid GPU state",
+}
 _HEALTHY, _UNHEALTHY, _LIMITED_CAPACITY = 1, 2, 3  # the fabric's summary
 
 
@@ -63,6 +72,7 @@ def _driver(driver: Driver) -> Driver:
 def _gpu(gpu: Gpu) -> Gpu:
     """Our numbered states have NVML's numbers. One that a newer driver adds is left out."""
     calls = ", ".join(f"{call} {code}" for call, code in list(gpu.errors.items())[:3])
+    has_joined = gpu.fabric_state == FabricState.COMPLETED
     return gpu._replace(
         trouble=_trouble(gpu.errors),
         trouble_detail=f"NVML errors {calls}" if calls else "",
@@ -70,7 +80,8 @@ def _gpu(gpu: Gpu) -> Gpu:
         clock_reasons=None if gpu.clock_reasons is None else ClockReason(gpu.clock_reasons),
         compute_mode=next((mode for mode in ComputeMode if mode == gpu.compute_mode), None),
         fabric_state=next((state for state in FabricState if state == gpu.fabric_state), None),
-        fabric_faults=tuple(_fabric_faults(gpu)) if gpu.fabric_state == FabricState.COMPLETED else (),
+        fabric_faults=tuple(_fabric_faults(gpu)) if has_joined else (),
+        domain=gpu.domain if has_joined else "",
     )
 
 
@@ -101,6 +112,9 @@ def _fabric_faults(gpu: Gpu) -> Iterator[FabricFault]:
     def is_true(field: int) -> bool:
         return (mask >> field) & 0b11 == 1
 
+    def is_false(field: int) -> bool:
+        return (mask >> field) & 0b11 == 2
+
     configuration, serious = (mask >> _CONFIGURATION) & 0xF, []
     if configuration > _RIGHT_CONFIGURATION:
         serious.append(
@@ -110,6 +124,8 @@ def _fabric_faults(gpu: Gpu) -> Iterator[FabricFault]:
         serious.append(FabricFault.ROUTE_UNHEALTHY)
     if gpu.fabric_status:
         yield FabricFault.REGISTRATION_FAILED
+    if is_false(_PARTITION_ASSIGNED):
+        yield FabricFault.NO_PARTITION
     if serious and gpu.fabric_summary in (_HEALTHY, _LIMITED_CAPACITY):
         yield FabricFault.DISPUTED
     else:
@@ -118,5 +134,15 @@ def _fabric_faults(gpu: Gpu) -> Iterator[FabricFault]:
         yield FabricFault.UNHEALTHY
     if is_true(_DEGRADED) or gpu.fabric_summary == _LIMITED_CAPACITY:
         yield FabricFault.DEGRADED
-    if is_true(_ROUTE_RECOVERY) or is_true(_TIMEOUT_RECOVERY):
+    if is_false(_MANAGER_CONNECTED):
+        yield FabricFault.NO_MANAGER
+    if is_true(_TIMEOUT_RECOVERY):
+        yield FabricFault.TIMED_OUT
+    if is_true(_ROUTE_RECOVERY):
         yield FabricFault.RECOVERING
+
+
+def misconfiguration(gpu: Gpu) -> str:
+    """Which part of its set-up the fabric finds wrong."""
+    code = ((gpu.fabric_health or 0) >> _CONFIGURATION) & 0xF
+    return _MISCONFIGURATIONS.get(code, f"code {code}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from slurm_gpucheck.system.child import Send
+from slurm_gpucheck.vendors.nvidia import RACK_GPU_IDS
 
 TYPE_CHECKING = False  # spares the import of typing
 if TYPE_CHECKING:
@@ -67,6 +68,7 @@ class GpuReader:
         self.spares_cool_gpus = spares_cool_gpus
         self.found: dict[str, Any] = {}
         self.errors: dict[str, int] = {}
+        self.is_superchip = False  # it sits beside a Grace CPU, or in a rack
 
     def read(self, inventory: bool, skimmed_addresses: Collection[str]) -> None:
         self.send((self.number, "nvmlDeviceGetHandleByIndex", {}))
@@ -86,6 +88,10 @@ class GpuReader:
                 self.read_slow_values(links)
             if inventory:
                 self.read_inventory()
+            if self.is_superchip:
+                from slurm_gpucheck.vendors.nvidia import superchip_reader
+
+                superchip_reader.read(self, len(links), is_skimmed, inventory)
         self.send((self.number, None, self.found | {"errors": self.errors, "complete": True}))
 
     def read_slow_values(self, links: dict[int, bool]) -> None:
@@ -145,6 +151,7 @@ class GpuReader:
         pci = self.get("PciInfo")
         address = f"{pci.domain:04x}:{pci.bus:02x}:{pci.device:02x}.0" if pci else ""
         self.found["address"] = address
+        self.is_superchip = pci is not None and f"{pci.pciDeviceId >> 16:x}" in RACK_GPU_IDS
         return address
 
     def read_memory(self) -> None:
@@ -226,7 +233,17 @@ class GpuReader:
                     fabric_health=getattr(fabric, "healthMask", None),
                     fabric_summary=getattr(fabric, "healthSummary", None),
                 )
+                self.note_domain(fabric)
                 return
+
+    def note_domain(self, fabric: Any) -> None:
+        """A board whose switches serve only its own GPUs has a cluster UUID of zeros."""
+        start = type(fabric).clusterUuid.offset  # an older pynvml would cut the field at its first zero
+        uuid = bytes(fabric)[start : start + 16]
+        if any(uuid):
+            groups = (uuid[:4], uuid[4:6], uuid[6:8], uuid[8:10], uuid[10:])
+            self.found["domain"] = f"{'-'.join(group.hex() for group in groups)}.{fabric.cliqueId}"
+            self.is_superchip = True
 
     def read_processes(self) -> None:
         """Memory is read first: a process that starts in between must not leave its bytes unowned."""
@@ -238,7 +255,10 @@ class GpuReader:
         if memory and compute is not None and None not in owned.values():
             self.found["unowned_bytes"] = max(0, memory.used - sum(owned.values()))
         link_to_cpu = self.get("C2cModeInfoV")
-        self.found["shares_host_memory"] = bool(link_to_cpu and link_to_cpu.isC2cEnabled)
+        if link_to_cpu and link_to_cpu.isC2cEnabled:
+            self.found["shares_host_memory"] = self.is_superchip = True
+        elif link_to_cpu:
+            self.found["c2c_links"] = ()
 
     def read_inventory(self) -> None:
         self.read_each(_INVENTORY)

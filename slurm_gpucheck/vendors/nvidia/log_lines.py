@@ -13,11 +13,9 @@ from slurm_gpucheck.probes.kmsg import ADDRESS, LogShape
 from slurm_gpucheck.probes.pci import normal_address
 
 HARMLESS = "harmless"  # as a variant: the catalog says to ignore it, although the line says fatal
-NVLINK_ERROR, _NETIR_ERROR, _RECOVERY_CHANGED = 74, 149, 154
-_NVLINK5_ERRORS = range(144, 151)
+NVLINK_ERROR, RECOVERY_CHANGED = 74, 154
+NVLINK5_ERRORS = range(144, 151)
 _HARMLESS_NVLINK_BITS = 1 << 0 | 1 << 23 | 1 << 30  # of the first of seven registers
-_HARMLESS_LINK_CAUSES = (38, 40)
-_HARMLESS_MFDE_STATUS = 3
 # Newer drivers word these differently, but keep the numbers.
 _RECOVERY_ACTIONS = (
     "none",
@@ -33,14 +31,14 @@ _GPU_NAMED = "NVRM: The NVIDIA GPU "
 
 
 def _with_xid_variant(event: KernelEvent, message: str, earlier: Iterable[str]) -> KernelEvent:
-    if event.code == _RECOVERY_CHANGED:
+    if event.code == RECOVERY_CHANGED:
         return event._replace(variant=_recovery_action(message))
     if event.code == NVLINK_ERROR and _has_only_harmless_bits(message):
         return event._replace(variant=HARMLESS)
-    if event.code == _NETIR_ERROR and _has_harmless_cause(message):
-        return event._replace(variant=HARMLESS)
-    if event.code in _NVLINK5_ERRORS and (words := re.findall(r"\b(Fatal|Non-?fatal)\b", message)):
-        return event._replace(variant=words[-1].lower().replace("-", ""))
+    if event.code in NVLINK5_ERRORS:
+        from slurm_gpucheck.vendors.nvidia import nvlink5_xids  # a healthy node never needs it
+
+        return event._replace(variant=nvlink5_xids.variant_of(message))
     return event
 
 
@@ -61,18 +59,6 @@ def _registers(message: str) -> list[int]:
 def _has_only_harmless_bits(message: str) -> bool:
     first, *others = _registers(message) or [0]
     return len(others) == 6 and first != 0 and not first & ~_HARMLESS_NVLINK_BITS and not any(others)
-
-
-def _has_harmless_cause(message: str) -> bool:
-    units, registers = re.findall(r"\b(NETIR\w*) +Fatal +XC", message), _registers(message)
-    if not units or len(registers) < 2:
-        return False
-    info, status = registers[:2]
-    if units[-1] in ("NETIR_LINK_EVT", "NETIR_LINK_DOWN"):
-        return (info >> 20) & 0x3F in _HARMLESS_LINK_CAUSES
-    if units[-1] == "NETIR_MFDE_EVENT":
-        return status == _HARMLESS_MFDE_STATUS
-    return bool(units[-1] == "NETIR_BER_EVENT")
 
 
 def _with_gpu_named_before(event: KernelEvent, message: str, earlier: Iterable[str]) -> KernelEvent:

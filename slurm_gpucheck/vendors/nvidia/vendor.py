@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from slurm_gpucheck.model.snapshot import Runtime, Snapshot
 from slurm_gpucheck.probes.pci import PciIds
 from slurm_gpucheck.system.child import Child
-from slurm_gpucheck.vendors.nvidia import codes, driver_files, log_lines, nvml, xid_table
+from slurm_gpucheck.vendors.nvidia import RACK_GPU_IDS, codes, driver_files, log_lines, nvml, xid_table
 from slurm_gpucheck.vendors.registry import ReadRequest, Vendor
 
 if TYPE_CHECKING:
@@ -20,9 +20,15 @@ def read(reader: Child, node: Snapshot, request: ReadRequest) -> Snapshot:
     if driver.gpu_count is not None and not driver.hung_call:
         bus = driver_files.with_absences(bus, {gpu.address for gpu in gpus}, request.deadline)
     driver = driver._replace(version=driver_files.driver_version())
-    return codes.interpret(
+    node = codes.interpret(
         node._replace(driver=driver, gpus=nvml.with_addresses(gpus, bus), pci=bus, host=host)
     )
+    has_rack_gpus = any(device.device_id in RACK_GPU_IDS for device in bus)
+    if has_rack_gpus or any(gpu.shares_host_memory or gpu.domain for gpu in gpus):
+        from slurm_gpucheck.vendors.nvidia import superchip
+
+        return superchip.completed(node, request)
+    return node
 
 
 def start_runtime(node: Snapshot, request: ReadRequest) -> Runtime | None:

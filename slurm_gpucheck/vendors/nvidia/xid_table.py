@@ -28,7 +28,8 @@ def look_up(kind: str, code: int, variant: str) -> tuple[str, str]:
     """The verdict and the meaning of an `xid` or `sxid`."""
     table = _shipped()[kind]
     entry = table.get(str(code), table["other"])
-    return entry.get("by_text", {}).get(variant, entry["verdict"]), entry["meaning"]
+    by_text = table["nvlink5"] if entry.get("nvlink5") else entry.get("by_text", {})
+    return by_text.get(variant.partition(":")[0], entry["verdict"]), entry["meaning"]
 
 
 def explain(event: KernelEvent, config: Config) -> Meaning | None:

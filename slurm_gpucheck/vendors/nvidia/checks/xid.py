@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from slurm_gpucheck.checks import Finding, Profile, Snapshot, check
 from slurm_gpucheck.checks.kernel_log import events, judged
 from slurm_gpucheck.vendors.nvidia import xid_table
-from slurm_gpucheck.vendors.nvidia.log_lines import HARMLESS, NVLINK_ERROR
+from slurm_gpucheck.vendors.nvidia.log_lines import HARMLESS, NVLINK5_ERRORS, NVLINK_ERROR
 
 _HOPPER_IDS = "23"  # how the PCI device ids of H100, H200 and their kin start
 
@@ -14,7 +14,13 @@ _HOPPER_IDS = "23"  # how the PCI device ids of H100, H200 and their kin start
 def xid(node: Snapshot, profile: Profile, *, overrides: Mapping[int, str]) -> Iterator[Finding]:
     """The GPU driver's error reports, by the Xid table. `[xid]` overrides it."""
     hoppers = {device.address for device in node.pci if device.device_id.startswith(_HOPPER_IDS)}
-    for event in events(node, "xid"):
+    logged = events(node, "xid")
+    if any(event.code in NVLINK5_ERRORS for event in logged):
+        from slurm_gpucheck.vendors.nvidia import nvlink5_findings  # a healthy node never needs it
+
+        logged = nvlink5_findings.without_the_cured(node, logged)
+        yield from nvlink5_findings.judge(node, logged, overrides)
+    for event in (event for event in logged if event.code not in NVLINK5_ERRORS):
         variant = event.variant
         if event.code == NVLINK_ERROR and variant == HARMLESS and event.address not in hoppers:
             variant = ""  # the catalog explains these bits only for Hopper
