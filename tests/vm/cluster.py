@@ -6,7 +6,8 @@ import time
 CONFIG = "/etc/slurm-gpucheck/config.toml"
 SITE_PACKAGES = "/opt/gpucheck/lib/python3.11/site-packages"
 WAIT_SECONDS = 900
-POLL_SECONDS = 3  # each look starts a process on an emulated CPU
+# Each look, the tests' or the sweeper's, starts processes on an emulated CPU, and slows what it waits for.
+POLL_SECONDS = 10
 
 
 class GuestCluster:
@@ -24,6 +25,8 @@ class GuestCluster:
             guest.run(f"sed -i 's/^mode = .*/mode = \"enforce\"/' {CONFIG}")
             # The tests plant their first fault sooner after the boot than a real cluster would.
             guest.run(f"sed -i 's/^#*boot_grace_seconds = .*/boot_grace_seconds = 60/' {CONFIG}")
+            guest.run(f"sed -i '/^.sweeper.$/a interval_seconds = {POLL_SECONDS}' {CONFIG}")
+            guest.append(CONFIG, "[slurm]\ntimeout_seconds = 60")
         self.wait_until(lambda: self.in_service("n1") and self.in_service("n2"), "both nodes to register")
         self.n1.run("scontrol reconfigure")
         self.n1.run("systemctl daemon-reload && systemctl enable --now gpucheck-sweeper")
@@ -70,16 +73,15 @@ class GuestCluster:
 
     def history(self, node, since):
         """`since` is a time that `now` gave."""
-        return self.gpucheck(f"history {node} --since={since}")
+        return self.gpucheck(f"history {node} --since='{since}'")
 
-    def wait_for_event(self, node, kind, since):
-        def happened():
-            return kind in [event["kind"] for event in self.history(node, since)["events"]]
-
-        self.wait_until(happened, f"{node} to have the event {kind}")
+    def wait_for_log(self, text, since):
+        """A line of the sweeper's. The journal is much quicker to ask than `gpucheck history`."""
+        journal = f"journalctl -t gpucheck-sweeper --since='{since}'"
+        self.wait_until(lambda: text in self.n1.run(journal).stdout, f"the sweeper to log {text!r}")
 
     def now(self):
-        return self.n1.run("date +%FT%T").stdout
+        return self.n1.run("date '+%F %T'").stdout
 
     def wait_until(self, condition, what):
         deadline = time.monotonic() + WAIT_SECONDS
@@ -88,5 +90,5 @@ class GuestCluster:
             time.sleep(POLL_SECONDS)
 
     def logs(self):
-        command = "journalctl -t gpucheck -t gpucheck-sweeper -t slurmctld -t slurmd --lines=150"
+        command = "journalctl -t gpucheck -t gpucheck-sweeper -t slurmctld -t slurmd --lines=300"
         return "\n".join(guest.run(command).stdout for guest in self.guests)

@@ -49,8 +49,9 @@ def test_a_port_that_goes_down_drains_its_node_until_perftest_passes(cluster, pr
     cluster.n2.set_link("fabric", up=False)
     cluster.wait_until(lambda: "state DOWN" in cluster.n2.run("rdma link").stdout, "the port to go down")
     job = cluster.submit("n2")
-    cluster.wait_for_event("n2", "failed", began)
-    assert "rxe0" in cluster.reason("n2") and "[port-state]" in cluster.reason("n2")
+    cluster.wait_for_log("n2 tested: fail", began)
+    cluster.wait_until(lambda: "rxe0" in cluster.reason("n2"), "the verdict in the node's reason")
+    assert cluster.reason("n2").endswith("[port-state]")
     assert cluster.job_state(job) == "PENDING"
 
     cluster.n2.set_link("fabric", up=True)
