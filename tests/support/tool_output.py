@@ -53,3 +53,11 @@ def dcgm(release, status, severity=None, said="an error"):
         ]
     root = "DCGM GPU Diagnostic" if release == 3 else "DCGM Diagnostic"
     return json.dumps({root: {"test_categories": [{"tests": [{"name": "memory", "results": results}]}]}})
+
+
+def rvs(lines_by_gpu, action="gst-bf16"):
+    """One action of its matmul test. The GPUs are named by KFD's ids."""
+    messages = [f"Action name :{action}", "Module name :gst"]
+    for gpu, lines in lines_by_gpu.items():
+        messages += [f"[{action}] [GPU:: {gpu:5}] {line}" for line in lines]
+    return "".join(f"[RESULT] [1101980.682169] {message}\n" for message in messages)

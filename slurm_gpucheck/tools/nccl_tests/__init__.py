@@ -23,10 +23,11 @@ _HARDWARE = re.compile(
 _OWN_TROUBLE = re.compile(
     r"(?:failure|WARN).{0,200}?(?:invalid device ordinal|invalid device function|invalid usage"
     r"|'invalid argument|out of memory|no kernel image|driver version is insufficient|unsupported toolchain"
-    r"|no CUDA-capable device|named symbol not found|driver is a stub|busy or unavailable"
-    r"|Duplicate GPU detected|no socket interface found|shared memory segment|/dev/shm"
+    r"|no (?:CUDA|ROCm)-capable device|NoBinaryForGpu|named symbol not found|driver is a stub"
+    r"|busy or unavailable|Duplicate GPU detected|no socket interface found|shared memory segment|/dev/shm"
     r"|ibv_(?:reg_mr|create_[cq][qp])\w* failed with error Cannot allocate memory)"
     r"|Invalid number of GPUs|Incompatible NCCL versions|is not supported by this test"
+    r"|number of requested GPUs \(\d+\) is greater"
 )
 
 
@@ -37,23 +38,39 @@ def read(text: str) -> Run:
 
 @adapter("nccl-tests", check="nccl")
 def judge(text: str) -> Judged:
+    return _judge(text, "nccl-tests", in_place=False)
+
+
+@adapter("rccl-tests", check="nccl")
+def judge_rccl(text: str) -> Judged:
+    """AMD states its floors for the in-place column."""
+    return _judge(text, "rccl-tests", in_place=True)
+
+
+def judge_either(text: str) -> Judged:
+    """The two suites' programs have the same names, so only their output tells them apart."""
+    return judge_rccl(text) if "rccl-tests: Version" in text else judge(text)
+
+
+def _judge(text: str, tool: str, in_place: bool) -> Judged:
     """Every run must be sound. The figure is the last one at the largest size."""
     runs = runs_in(text)
     if any(run.has_wrong_values for run in runs):
-        return failed("nccl-tests found wrong values", Action.INSPECT)
+        return failed(f"{tool} found wrong values", Action.INSPECT)
     if failure := _failure(text):
-        return failed(f"nccl-tests failed: {failure}")
+        return failed(f"{tool} failed: {failure}")
     if any(run.below_minimum for run in runs):
-        return failed("nccl-tests failed: below NCCL_TESTS_MIN_BW")
+        return failed(f"{tool} failed: below NCCL_TESTS_MIN_BW")
     rows = [row for run in runs for row in run.rows]
     if not rows:
         raise Unreadable(f"it has no table of results: {_why_no_table(text)}")
     if not all(run.is_complete for run in runs):
         raise Unreadable("it is cut off before the end of its table")
 
-    size, busbw = max(reversed(rows), key=lambda row: row.size)
+    largest = max(reversed(rows), key=lambda row: row.size)
+    busbw = largest.in_place if in_place else largest.busbw
     hosts = set(runs[-1].hosts.values())
-    proof = f"busbw {busbw:g} GB/s at {size:,} bytes"
+    proof = f"busbw {busbw:g} GB/s at {largest.size:,} bytes"
     if hosts:
         proof += f", {counted(len(runs[-1].hosts), 'rank')} on {counted(len(hosts), 'host')}"
     if doubt := _doubt(runs, busbw):

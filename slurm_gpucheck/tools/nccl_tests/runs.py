@@ -22,6 +22,7 @@ class Rank(NamedTuple):
 class Row(NamedTuple):
     size: int
     busbw: float  # out of place
+    in_place: float  # a table with only one of the two gives it for both
 
 
 @dataclass
@@ -63,7 +64,7 @@ def _json_run(document: dict[str, Any]) -> Run:
         run.ranks.append(Rank(device["rank"], device["hostname"], str(device.get("pid"))))
     for result in document["results"]:
         halves = [result[name] for name in ("out_of_place", "in_place") if result.get(name)]
-        run.rows.append(Row(result["size"], float(halves[0]["bus_bw"])))
+        run.rows.append(Row(result["size"], float(halves[0]["bus_bw"]), float(halves[-1]["bus_bw"])))
         _note_counts(run, [half["nwrong"] for half in halves if half.get("nwrong") is not None])
     if document["out_of_bounds"]["count"]:
         run.has_wrong_values = True
@@ -152,6 +153,7 @@ class _TableReader:
         if len(named) == len(self._columns):
             errors = [(name, cell) for name, cell in named if name in _ERROR_COLUMNS and cell != "N/A"]
             _note_counts(run, [float(cell) if name == "#wrong" else 0 for name, cell in errors])
-            run.rows.append(Row(self._size, float(self._cells[self._columns.index("busbw")])))
+            speeds = [cell for name, cell in named if name == "busbw" and cell != "N/A"]
+            run.rows.append(Row(self._size, float(speeds[0]), float(speeds[-1])))
             run.last_row_is_whole = True
             self._size = None

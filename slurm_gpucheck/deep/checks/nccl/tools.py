@@ -132,7 +132,7 @@ class NcclTests(Tool):
 
     def _read(self, nodes: Sequence[str], output: str, has_hung: bool) -> Run:
         self.cluster.keep_raw(f"nccl-tests-{nodes[0]}-{nodes[-1]}-of-{len(nodes)}.txt", output)
-        findings, measured = nccl_tests.judge(output)
+        findings, measured = nccl_tests.judge_either(output)
         verdict, across_nodes = findings[0], len(nodes) > 1
         if verdict.status is Status.FAIL:
             return Run(failure=verdict.message, wrong_values=verdict.action is not Action.RECHECK)
