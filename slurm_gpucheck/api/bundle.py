@@ -14,7 +14,7 @@ from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.model.results import SCHEMA
 from slurm_gpucheck.remote.steps import Steps
 from slurm_gpucheck.remote.task import R, Task
-from slurm_gpucheck.review.bug_report import PROGRAM, SECONDS, RunBugReport
+from slurm_gpucheck.review.bug_report import SECONDS, RunBugReport
 from slurm_gpucheck.review.bundle import Dossier, archive, contents
 from slurm_gpucheck.review.optional_history import OptionalHistory
 from slurm_gpucheck.review.readings import ReadHardware, Reading
@@ -57,7 +57,7 @@ def bundle(
 ) -> BundleResult:
     """Writes the archive, by default as gpucheck-NODE-TIME.tar.gz. It works with the GPU or the node dead.
 
-    With `bug_report`, it runs nvidia-bug-report.sh where the node has it, which can take minutes.
+    With `bug_report`, it runs nvidia-bug-report.sh or amd-smi where the node has it, which can take minutes.
     """
     if hostlist.expand(node) != [node]:
         raise GpucheckError("name one node")
@@ -86,10 +86,10 @@ def bundle(
     hardware_checks = built_in - _CHECKS_ABOUT_USERS
     files = contents(Dossier(node, cards, readings, events, measurements), hardware_checks)
     try:
-        if bug_report and (text := _run_on(node, RunBugReport(), SECONDS + _READ_SECONDS, config)):
-            files["nvidia-bug-report.log"] = text
+        if bug_report:
+            files |= _run_on(node, RunBugReport(), SECONDS + _READ_SECONDS, config)
     except GpucheckError as error:
-        not_known.append(f"{PROGRAM} is left out: {error}")
+        not_known.append(f"The vendor's own report is left out: {error}")
     name = f"gpucheck-{node}-{time.strftime('%Y%m%d-%H%M%S')}"
     path = Path(output or f"{name}.tar.gz")
     write_bytes(path, archive(name, files, now))

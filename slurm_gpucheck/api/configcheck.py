@@ -32,7 +32,7 @@ class ConfigcheckResult(NamedTuple):
         for report in self.reports:
             found: dict[str, Any] = {"facts": None, "devices": None}
             if inventory := self.inventories.get(report.node):
-                devices = [device._asdict() for device in inventory.cuda_devices]
+                devices = [device._asdict() for device in inventory.devices]
                 found = {"facts": inventory.facts, "devices": devices}
             nodes.append(report.to_json() | found)
         return {"schema": SCHEMA, "status": self.status.value, "nodes": nodes}
@@ -50,12 +50,12 @@ def configcheck(
 ) -> ConfigcheckResult:
     """Reads a host list, or all nodes, and compares each with its peers' majority or with a golden file.
 
-    `local` reads this node alone, with no Slurm, and also starts CUDA.
+    `local` reads this node alone, with no Slurm, and also starts CUDA or ROCm.
     """
     config = config or load_config()
     expected = drift.load_golden(golden) if golden else None
     if local:
-        answers = {node_name(): Answer(TakeInventory(start_cuda=True).run(config))}
+        answers = {node_name(): Answer(TakeInventory(start_runtime=True).run(config))}
     else:
         answers = collect(config, connect(config), nodes, partition)
     inventories = drift.with_groups({node: answer.value for node, answer in answers.items() if answer.value})

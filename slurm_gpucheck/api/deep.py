@@ -16,6 +16,7 @@ from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.model.results import Report, Status
 from slurm_gpucheck.scan import choices, engine
 from slurm_gpucheck.system.locations import node_name
+from slurm_gpucheck.vendors import programs
 
 _ALSO_IN_A_SOAK = ("dcgm",)
 
@@ -68,7 +69,8 @@ def deep(
     others = request._replace(checks=tuple(name for name in request.checks if name not in own), iterations=1)
     names = tuple(map(str, gpus.split(",") if isinstance(gpus, str) else gpus))
     if others.checks and names:
-        raise GpucheckError(f"--gpus does not apply to {others.checks[0]}: set CUDA_VISIBLE_DEVICES")
+        variable = programs.variables()[0]
+        raise GpucheckError(f"--gpus does not apply to {others.checks[0]}: set {variable}")
     faults = tuple(choices.as_list(inject))
     task = NodeChecks(own, level, duration, frozenset(request.named), gpus=names, inject=faults)
     reports = []

@@ -40,6 +40,8 @@ def retired_pages(
 ) -> Iterator[Finding]:
     """Few pages are retired, and none waits for the next reset. Later GPUs remap rows instead."""
     for gpu in node.gpus:
+        if gpu.retired_pages_limit is not None:  # its vendor's own check judges by that
+            continue
         count = f"{gpu.retired_pages} retired pages, limit {max_pages}"
         if gpu.retired_pages and gpu.retired_pages >= max_pages:
             yield fail(gpu, count, Action.RMA)

@@ -12,7 +12,7 @@ from slurm_gpucheck.cli.output import json_option, notices, print_json, print_li
 @click.argument("node")
 @click.option("--output", "-o", type=Path, help="By default gpucheck-NODE-TIME.tar.gz.")
 @click.option(
-    "--no-bug-report", is_flag=True, help="Do not run nvidia-bug-report.sh, which can take minutes."
+    "--no-bug-report", is_flag=True, help="Leave out the vendor's own report, which can take minutes."
 )
 @json_option
 def bundle(node: str, output: Path | None, no_bug_report: bool, as_json: bool) -> None:

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 @click.option("--golden", help="Compare with this TOML file, and not with the majority.")
 @click.option("--save-golden", type=Path, help="Write the majority's values as such a file.")
 @click.option("--no-diff", is_flag=True, help="Only print what was found.")
-@click.option("--local", is_flag=True, help="Verify this node's CUDA installation, with no Slurm.")
+@click.option("--local", is_flag=True, help="Verify this node's CUDA or ROCm installation, with no Slurm.")
 @json_option
 def configcheck(
     nodes: str,
@@ -81,10 +81,10 @@ def _print_facts(result: "ConfigcheckResult", everything: bool) -> None:
 def _print_devices(inventory: "Inventory") -> None:
     if inventory.gpus:
         cards = [(gpu.number, gpu.address, gpu.name, gpu.serial, gpu.vbios) for gpu in inventory.gpus]
-        print_table(("NVML", "ADDRESS", "MODEL", "SERIAL", "VBIOS"), cards)
-    if inventory.cuda_devices:
-        devices = [(ordinal, *device) for ordinal, device in enumerate(inventory.cuda_devices)]
-        print_table(("CUDA", "MODEL", "CAPABILITY", "SMS", "MEMORY MiB"), devices)
+        print_table(("GPU", "ADDRESS", "MODEL", "SERIAL", "VBIOS"), cards)
+    if inventory.devices:
+        devices = [(ordinal, *device) for ordinal, device in enumerate(inventory.devices)]
+        print_table(("DEVICE", "MODEL", "CAPABILITY", "SMS", "MEMORY MiB"), devices)
     click.echo()
 
 

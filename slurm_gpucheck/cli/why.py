@@ -171,4 +171,5 @@ def _print_job(story: "JobStory") -> None:
             print_paragraph(text, "Not known: ")
     for event in story.events:
         finding = finding_of(event)._replace(job=None)
-        _print_finding(finding, f"on {event.node} at {clock(event.time)}", advice_for(finding, event.node))
+        advice = advice_for(finding, event.node, story.vendors[event.node])
+        _print_finding(finding, f"on {event.node} at {clock(event.time)}", advice)

@@ -29,7 +29,7 @@ class SweeperSettings(Section):
     max_retry_seconds: float = setting(3600.0, "The longest such wait.", least=0.1)
     reset: bool = setting(False, "Whether the sweeper may reset GPUs. Nodes read this too.")
     reset_command: tuple[str, ...] = setting(
-        ("nvidia-smi", "--gpu-reset"), "What resets a node's GPUs. No shell is involved."
+        (), "What resets a node's GPUs, with no shell. By default `nvidia-smi` or `amd-smi` resets them all."
     )
     reset_services: tuple[str, ...] = setting(
         (
@@ -71,8 +71,7 @@ class SweeperSettings(Section):
 
     def verify(self, where: str) -> None:
         self.checks = tuple(name.strip().lower() for name in self.checks)
-        for key in ("checks", "reset_command"):
-            if not getattr(self, key):
-                raise ConfigError(f"{where}.{key} is empty")
+        if not self.checks:
+            raise ConfigError(f"{where}.checks is empty")
         if any(not pattern.strip("*? ") for pattern in self.adopt):
             raise ConfigError(f"{where}.adopt would take every person's drain: name each reason")

@@ -18,6 +18,7 @@ from slurm_gpucheck.model.results import Finding, Report, Status
 from slurm_gpucheck.model.snapshot import Snapshot
 from slurm_gpucheck.model.text import one_line
 from slurm_gpucheck.system.locations import node_name
+from slurm_gpucheck.vendors import programs
 
 _IN_COMMENT = re.compile(r"(?:^|[\s,;])gpucheck=(deep|skip)(?=$|[\s,;])", re.IGNORECASE | re.ASCII)
 _SECONDS_TO_STOP = 1.0
@@ -80,7 +81,7 @@ def deep_report(config: Config, gpu_addresses: Sequence[str], deadline: float) -
 def _output_by(deadline: float, command: list[str]) -> str:
     """Output goes to a file, so that a worker stuck in the driver holds no pipe of ours or Slurm's."""
     # Slurm's list is of its own indices, and would hide GPUs that we name by address.
-    env = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
+    env = programs.without_gpu_choice(os.environ)
     quiet = subprocess.DEVNULL
     with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as output:
         child = subprocess.Popen(

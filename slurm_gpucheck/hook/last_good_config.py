@@ -10,8 +10,10 @@ from slurm_gpucheck.config.profiles import verify_host_lists
 from slurm_gpucheck.model.errors import ConfigError, GpucheckError
 from slurm_gpucheck.node import state
 from slurm_gpucheck.system.locations import node_name
+from slurm_gpucheck.vendors.registry import ON_DEMAND
 
 _FILE = "config.json"
+_NOT_YET_NEEDED = frozenset(ON_DEMAND)  # their checks are loaded only if the config names one
 
 
 def load() -> tuple[Config, str | None]:
@@ -23,11 +25,11 @@ def load() -> tuple[Config, str | None]:
         if kept and kept["text"] == text:  # which also spares a hook the TOML parser
             return Config(kept["tables"], path), None
         config = Config(config_file.parse(text, path), path)
-        Runner(config)
+        Runner(config, _NOT_YET_NEEDED)
         config.verify_scopes()
         verify_host_lists(config.profiles, path)
         config = config.for_node(node_name())  # kept in this form, so later hooks expand no host list
-        Runner(config)
+        Runner(config, _NOT_YET_NEEDED)
     except ConfigError as error:
         if kept is None:
             raise

@@ -5,7 +5,7 @@ cgroup renumbers some of them. Only the PCI address and the UUID mean the same t
 """
 
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.general import GateSettings, SlurmSettings
@@ -43,27 +43,6 @@ def slurm_order(config: Config, node: Snapshot, cache: GresCache) -> SlurmOrder:
         return SlurmOrder(by_address, certain=by_address == by_minor)
     listed = [address_of[minor] for minor in gres.minors]
     return SlurmOrder(tuple(sorted(listed) if gres.autodetect else listed))
-
-
-def visible_to_cuda(node: Snapshot, environ: Mapping[str, str]) -> tuple[Gpu, ...]:
-    """The GPUs that CUDA_VISIBLE_DEVICES leaves to this process, in its order. Unset, it leaves all.
-
-    A number counts, in PCI order, the GPUs that this process's cgroup lets it see.
-    """
-    gpus = sorted(node.gpus, key=lambda gpu: gpu.address)
-    if "CUDA_VISIBLE_DEVICES" not in environ:
-        return tuple(gpus)
-    visible = []
-    for entry in environ["CUDA_VISIBLE_DEVICES"].split(","):
-        name = entry.strip().lower()
-        if name.isdecimal():
-            matches = gpus[int(name) : int(name) + 1]
-        else:
-            matches = [gpu for gpu in gpus if name and (gpu.uuid or "").lower().startswith(name)]
-        if len(matches) != 1 or matches[0] in visible:  # CUDA stops at the first entry that it cannot use
-            break
-        visible.append(matches[0])
-    return tuple(visible)
 
 
 def named_gpus(node: Snapshot, names: Iterable[str]) -> tuple[Gpu, ...]:

@@ -8,6 +8,7 @@ from slurm_gpucheck.node.confirmation import key_of
 from slurm_gpucheck.node.state_format import JobRecord, NodeState
 from slurm_gpucheck.node.tracking import counters_of
 from slurm_gpucheck.probes.processes import Steps
+from slurm_gpucheck.vendors.registry import SLURM_GPU_VARIABLES
 
 _KEPT_JOBS = 256
 _BETWEEN_STEPS_SECONDS = 600.0  # an allocation may have no step for a while; after this, its epilog was lost
@@ -17,7 +18,7 @@ def current_job(phase: str) -> Job | None:
     job_id = os.environ.get("SLURM_JOB_ID", "")
     if phase not in ("prolog", "epilog") or not job_id.isdecimal():
         return None
-    indices = os.environ.get("SLURM_JOB_GPUS", "").split(",")
+    indices = next(filter(None, map(os.environ.get, SLURM_GPU_VARIABLES)), "").split(",")
     return Job(job_id, tuple(int(index) for index in indices if index.isdecimal()))
 
 

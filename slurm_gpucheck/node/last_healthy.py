@@ -56,7 +56,10 @@ def _gpu(gpu: Gpu, before: HealthyGpu) -> HealthyGpu:
         return before._replace(pcie_width=width)
     in_fabric = gpu.fabric_state is FabricState.COMPLETED
     c2c_links = before.c2c_links if gpu.c2c_links is None else sum(gpu.c2c_links)
-    return HealthyGpu(gpu.address, sum(gpu.nvlinks), width, in_fabric, gpu.domain or before.domain, c2c_links)
+    xgmi_links = (gpu.xgmi.working or 0) if gpu.xgmi else 0
+    return HealthyGpu(
+        gpu.address, sum(gpu.nvlinks), width, in_fabric, gpu.domain or before.domain, c2c_links, xgmi_links
+    )
 
 
 def _port(port: Port) -> HealthyPort:

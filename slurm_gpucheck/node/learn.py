@@ -14,7 +14,17 @@ from slurm_gpucheck.model.snapshot import Port, Snapshot
 from slurm_gpucheck.node.learn_host import host_tables
 
 # These warn with no profile, and a profile learnt from them would hide them for good.
-_TELLING_WARNINGS = ("pcie-width", "nvlink", "c2c", "fabric", "fabric-manager", "power-limit", "ecc-mode")
+_TELLING_WARNINGS = (
+    "pcie-width",
+    "nvlink",
+    "c2c",
+    "fabric",
+    "fabric-manager",
+    "power-limit",
+    "ecc-mode",
+    "amd-xgmi",
+    "amd-pcie-speed",
+)
 _SWITCHED_BOARD_SIZES = (8, 16)
 
 
@@ -23,7 +33,8 @@ def faults(node: Snapshot) -> Iterator[str]:
     bus = tuple(device for device in node.pci if not (device.outside_container and node.gpus))
     for finding in Runner(Config()).judge(node._replace(pci=bus, last_healthy=LastHealthy()), Profile()):
         unreadable = finding.status is Status.UNKNOWN and finding.check != "kernel-log"
-        if finding.status is Status.FAIL or unreadable or finding.check in _TELLING_WARNINGS:
+        is_telling = finding.status is Status.WARN and finding.check in _TELLING_WARNINGS
+        if finding.status is Status.FAIL or unreadable or is_telling:
             yield finding.message
     gpus = len(node.gpus)
     if sum(d.kind == "nvswitch" for d in node.pci) > 1 and gpus > 4 and gpus not in _SWITCHED_BOARD_SIZES:
@@ -66,7 +77,7 @@ def _looks_like(port: Port, good: list[Port]) -> bool:
 
 def default_name(node: Snapshot) -> str:
     model = (node.gpus[0].name or "gpu") if node.gpus else ""
-    words = re.findall(r"[a-z0-9]+", model.lower().replace("nvidia", ""))
+    words = re.findall(r"[a-z0-9]+", re.sub("nvidia|amd", "", model.lower()))
     return "-".join([f"{len(node.gpus)}x", *words]) if node.gpus else "cpu"
 
 
@@ -86,6 +97,10 @@ def profile_table(node: Snapshot, hosts: str) -> dict[str, Any]:
         "pcie_width": min((gpu.pcie_width or 0 for gpu in gpus), default=0),
         "nvlinks": min((sum(gpu.nvlinks) for gpu in gpus if not gpu.mig_mode), default=0),
         "c2c_links": min((sum(gpu.c2c_links or ()) for gpu in gpus), default=0),
+        "xgmi_links": min((gpu.xgmi.working or 0 for gpu in gpus if gpu.xgmi), default=0),
+        "pcie_generation": min((gpu.pcie_generation or 0 for gpu in gpus), default=0),
+        "compute_partition": _common_partition({gpu.compute_partition for gpu in gpus}, "compute_partition"),
+        "memory_partition": _common_partition({gpu.memory_partition for gpu in gpus}, "memory_partition"),
         "power_limit_watts": min((gpu.power_limit or 0 for gpu in gpus), default=0),
         "fabric": bool(gpus) and all(gpu.fabric_state is FabricState.COMPLETED for gpu in gpus),
         "modules": [module for module in node.host.job_modules if gpus and module in node.host.modules],
@@ -106,6 +121,12 @@ def _common_mode(modes: set[bool | None]) -> str:
     if len(known) != 1:
         return ""
     return "on" if known.pop() else "off"
+
+
+def _common_partition(modes: set[str | None], key: str) -> str:
+    """Empty unless all GPUs are in one mode that a profile can name."""
+    mode = (modes.pop() or "").lower() if len(modes) == 1 else ""
+    return mode if mode in Profile.declared()[key].choices else ""
 
 
 def _group(ports: list[Port], layer: str) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from slurm_gpucheck.system.locations import rooted
 DEVICES = "/sys/bus/pci/devices"
 _DISPLAY_CLASS = "0x0300"
 _NIC_CLASSES = {"0x0200": "ethernet", "0x0207": "infiniband"}
-_GENERATIONS = {2.5: 1, 5.0: 2, 8.0: 3, 16.0: 4, 32.0: 5, 64.0: 6}  # by GT/s
+GENERATIONS = {2.5: 1, 5.0: 2, 8.0: 3, 16.0: 4, 32.0: 5, 64.0: 6}  # by GT/s
 _MAX_LANES = 32
 _EXTENDED_CAPABILITIES = 0x100  # where their list starts in a device's config space
 _ACS_CAPABILITY = 0x0D
@@ -84,7 +84,7 @@ def link_width(folder: str) -> int | None:
 
 
 def link_generation(folder: str) -> int | None:
-    return _GENERATIONS.get(sysfs.leading_number(f"{folder}/current_link_speed") or 0)
+    return GENERATIONS.get(sysfs.leading_number(f"{folder}/current_link_speed") or 0)
 
 
 def normal_address(address: str) -> str:

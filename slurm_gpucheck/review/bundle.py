@@ -19,9 +19,10 @@ from slurm_gpucheck.review.readings import Reading
 _SECTIONS = ("node", "boot_id", "uptime", "driver", "gpus", "pci", "network", "host", "kernel")
 # The messages of other events may hold a person's note.
 _WRITTEN_BY_US = (Kind.FINDING, Kind.PASSED, Kind.FAILED, Kind.REMEDY, Kind.SWAPPED)
+_CHECKS_OF_THE_LOG = ("xid", "sxid", "amd-ras", "amd-log", "amd-reset", "amd-bad-pages")
 _GPU_FACTS = """name serial uuid part_number vbios inforom ecc_corrected ecc_uncorrected lifetime_corrected
 lifetime_uncorrected sram_exceeded rows_corrected rows_uncorrected remap_pending remap_failed retired_pages
-errors""".split()
+unretired_pages compute_partition memory_partition errors""".split()
 
 
 class Dossier(NamedTuple):
@@ -58,7 +59,7 @@ def _kernel_log(dossier: Dossier, events: Sequence[Event]) -> Iterator[str]:
     lines = [(moment, line) for (_, line), moment in logged.items()]
     known = {line for _, line in lines}
     for event in events:
-        if event.check in ("xid", "sxid"):
+        if event.check in _CHECKS_OF_THE_LOG:
             lines += [(event.time, line) for line in event.evidence if line not in known]
             known.update(event.evidence)
     for moment, line in sorted(lines):
@@ -159,4 +160,5 @@ def _gpu_facts(dossier: Dossier) -> dict[str, dict[str, object]]:
             known.clear()
         values = {key: getattr(gpu, key) for key in _GPU_FACTS}
         known |= {key: value for key, value in values.items() if value not in (None, {})}
+        known |= {name: count for name, count in gpu.counters.items() if count}
     return facts

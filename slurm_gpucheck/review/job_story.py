@@ -1,7 +1,7 @@
 """What `why --job` tells: the faults and warnings that nodes showed while a job ran."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from slurm_gpucheck.drain import ownership
@@ -11,6 +11,7 @@ from slurm_gpucheck.model.errors import GpucheckError, SlurmError
 from slurm_gpucheck.model.reason import PREFIX, Reason
 from slurm_gpucheck.model.results import SCHEMA, Action, Finding, Status
 from slurm_gpucheck.review import gaps
+from slurm_gpucheck.review.advice import vendor_of
 from slurm_gpucheck.review.optional_history import OptionalHistory
 from slurm_gpucheck.review.timeline import with_own_journal
 from slurm_gpucheck.slurm.interface import Slurm
@@ -26,6 +27,7 @@ class JobStory(NamedTuple):
     events: Sequence[Event]  # findings, oldest first
     not_known: Sequence[str]
     diagnosis: Diagnosis | None = None
+    vendors: Mapping[str, str] = {}  # of the nodes that have events
 
     @property
     def faulty_nodes(self) -> list[str]:
@@ -98,7 +100,8 @@ def read_job_story(asked_id: str, slurm: Slurm, history: OptionalHistory, now: f
         not_known.append(history.problem)
     if not job and not events:
         raise GpucheckError(" ".join([f"neither Slurm nor the history knows job {asked_id}.", *not_known]))
-    return JobStory(asked_id, job, sorted(events, key=lambda event: event.time), not_known)
+    vendors = {node: vendor_of(node, history) for node in {event.node for event in events}}
+    return JobStory(asked_id, job, sorted(events, key=lambda event: event.time), not_known, vendors=vendors)
 
 
 def _recorded_findings(history: OptionalHistory, job_id: str, window: _Window) -> list[Event]:

@@ -14,7 +14,7 @@ from slurm_gpucheck.model.incident import Stage
 from slurm_gpucheck.model.reason import PLANNED, Reason, Withheld
 from slurm_gpucheck.model.results import Action, Finding, Report, Status
 from slurm_gpucheck.review import gaps
-from slurm_gpucheck.review.advice import Advice, advice_for
+from slurm_gpucheck.review.advice import Advice, advice_for, vendor_of
 from slurm_gpucheck.review.fleet import Reserved, reserved_among
 from slurm_gpucheck.review.optional_history import OptionalHistory
 from slurm_gpucheck.review.outage import Outage, is_out, outage_of
@@ -86,6 +86,7 @@ def read_node_story(
         events = with_own_journal(events)
     incident = history.read(lambda reader: reader.incidents()).get(name)
     measurements = history.read(lambda reader: reader.measurements(nodes=[name], latest=True))
+    vendor = vendor_of(name, history)
     not_known = [history.problem] if history.problem else []
 
     try:
@@ -95,7 +96,7 @@ def read_node_story(
         if not events:
             raise
         not_known.append(f"Slurm could not tell the node's state: {error}")
-        faults = _faults(name, events, None, (), now)
+        faults = _faults(name, vendor, events, None, (), now)
         return NodeStory(
             name, now, None, None, None, None, faults, measurements, events, SweeperState(None), not_known
         )
@@ -108,16 +109,17 @@ def read_node_story(
     outage = held_back = None
     if is_out(node, incident, fenced=reserved is not None and reserved.ours):
         outage, reserved = outage_of(node, incident, sweeper), None
-        faults = _faults(name, events, outage.reason, outage.owed, now)
+        faults = _faults(name, vendor, events, outage.reason, outage.owed, now)
         in_force = overrides.Overrides.at(now, reservations)
         is_overruled = in_force.paused or outage.cause in in_force.silenced_on(name)
         if sweeper.acting and not is_overruled and _gets_a_remedy(outage, config.for_node(name)):
             faults = [
-                each._replace(advice=advice_for(each.finding, name, sweeper_repairs=True)) for each in faults
+                each._replace(advice=advice_for(each.finding, name, vendor, sweeper_repairs=True))
+                for each in faults
             ]
     else:
         held_back = Withheld.parse(node.comment)
-        faults = _faults(name, events, held_back.reason if held_back else None, (), now)
+        faults = _faults(name, vendor, events, held_back.reason if held_back else None, (), now)
     return NodeStory(
         name, now, node, outage, reserved, held_back, faults, measurements, events, sweeper, not_known
     )
@@ -133,7 +135,7 @@ def _gets_a_remedy(outage: Outage, config: Config) -> bool:
 
 
 def _faults(
-    name: str, events: Sequence[Event], reason: Reason | None, owed: Collection[str], now: float
+    name: str, vendor: str, events: Sequence[Event], reason: Reason | None, owed: Collection[str], now: float
 ) -> list[Fault]:
     """Those of the open incident or, for a node in service, of its last incident and after."""
     returns = [event.time for event in events if event.kind in (Kind.RESUMED, Kind.RETURNED)]
@@ -161,12 +163,12 @@ def _faults(
         finding = finding_of(own[-1])
         evidence = next((event.evidence for event in reversed(own) if event.evidence), ())
         finding = finding._replace(evidence=evidence)
-        advice = advice_for(finding, name)
+        advice = advice_for(finding, name, vendor)
         faults.append(Fault(finding, own[0].time, own[-1].time, is_current(own[-1]), advice))
     on_record = {fault.finding.check for fault in faults if fault.current and _is_failure(fault, reason)}
     if reason and reason.check and reason.check not in (*on_record, *PLANNED):
         finding = Finding(reason.check, Status.FAIL, reason.text, reason.action or Action.NONE)
-        faults.append(Fault(finding, None, None, True, advice_for(finding, name)))
+        faults.append(Fault(finding, None, None, True, advice_for(finding, name, vendor)))
     return sorted(faults, key=_most_urgent_first)
 
 

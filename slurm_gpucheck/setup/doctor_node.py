@@ -37,7 +37,7 @@ def has_gpus(node: Snapshot) -> bool:
 def diagnose_node(config: Config, node: Snapshot) -> Iterator[Diagnosis]:
     yield _state_folder()
     yield _kernel_log()
-    yield _nvml(node)
+    yield _driver(node)
     yield _bytecode()
     sweeper = config.section(SweeperSettings)
     if sweeper.command and not os.access(sweeper.command, os.X_OK):
@@ -89,21 +89,24 @@ def _kernel_log() -> Diagnosis:
     try:
         os.close(os.open(path, os.O_RDONLY | os.O_NONBLOCK))
     except OSError as error:
-        message = f"cannot read {path} ({error.strerror}), so Xids go unseen"
+        message = f"cannot read {path} ({error.strerror}), so the GPUs' logged errors go unseen"
         if os.geteuid():
             return warning("kernel-log", f"this user {message}", AS_ROOT)
         return fault("kernel-log", message, "give slurmd's container /dev/kmsg and CAP_SYSLOG")
     return good("kernel-log", f"{path} is readable")
 
 
-def _nvml(node: Snapshot) -> Diagnosis:
+def _driver(node: Snapshot) -> Diagnosis:
+    """It is named after what it asks: `nvml` or `kfd`."""
+    library = node.driver.library
+    name = library.lower().removeprefix("the ")
     if node.gpus:
-        return good("nvml", f"NVML shows {len(node.gpus)} GPUs on driver {node.driver.version}")
+        return good(name, f"{library} shows {len(node.gpus)} GPUs on driver {node.driver.version}")
     if not has_gpus(node):
-        return skipped("nvml", "this machine has no NVIDIA GPU")
+        return skipped(name, "this machine has no GPU that gpucheck can read")
     why = node.driver.problem or "the driver does not answer"
     return fault(
-        "nvml", f"the PCI bus has GPUs, but NVML shows none: {why}", "gpucheck check  # for the cause"
+        name, f"the PCI bus has GPUs, but {library} shows none: {why}", "gpucheck check  # for the cause"
     )
 
 

@@ -25,6 +25,8 @@ class IdentifyGpu(Task[GpuHold]):
         node = fast_checks.read_node(config)
         if any(gpu.mig_mode for gpu in node.gpus):
             raise GpucheckError("it is in MIG mode, where Slurm hands out slices and not GPUs")
+        if any(gpu.partitions for gpu in node.gpus) or any(gpu.partitions for gpu in node.gpus_on_bus):
+            raise GpucheckError("it has a partitioned GPU, so Slurm hands out partitions and not GPUs")
         order = node.slurm_order
         if order is None or not order.certain:
             raise GpucheckError("gres.conf does not tell the order of its GPUs; set [gate] slurm_gpu_order")

@@ -2,10 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from importlib import import_module
 from typing import Protocol, cast
 
-from slurm_gpucheck import vendors
 from slurm_gpucheck.model.load_reading import LoadReading
 from slurm_gpucheck.model.snapshot import Gpu, Snapshot
 from slurm_gpucheck.model.toolkit import Toolkit
@@ -16,13 +14,15 @@ class Programs(Protocol):
     """A vendor's `programs.py`. The functions below say what each part does."""
 
     TOOLKIT: Toolkit
-    VARIABLES: tuple[str, ...]  # those that choose a program's GPUs
+    VARIABLES: tuple[str, ...]
 
     def environment_for(self, uuids: Sequence[str]) -> dict[str, str]: ...
 
     def parts_of(self, gpu: Gpu) -> list[str]: ...
 
     def visible(self, uuids: Sequence[str], environ: Mapping[str, str]) -> list[int] | None: ...
+
+    def all_addresses(self) -> list[str]: ...
 
     def load_reader(self) -> Callable[[], LoadReading]: ...
 
@@ -56,8 +56,18 @@ def visible_gpus(node: Snapshot, environ: Mapping[str, str]) -> tuple[Gpu, ...] 
     return None if places is None else tuple(gpus[place] for place in places)
 
 
+def variables() -> tuple[str, ...]:
+    """Those that choose a program's GPUs, the main one first."""
+    return _of_this_node().VARIABLES
+
+
 def without_gpu_choice(environ: Mapping[str, str]) -> dict[str, str]:
-    return {name: value for name, value in environ.items() if name not in _of_this_node().VARIABLES}
+    return {name: value for name, value in environ.items() if name not in variables()}
+
+
+def all_addresses() -> list[str]:
+    """Of the node's GPUs, in the order of their numbers. A job's cgroup hides none from this list."""
+    return _of_this_node().all_addresses()
 
 
 def load_reader() -> Callable[[], LoadReading]:
@@ -67,11 +77,4 @@ def load_reader() -> Callable[[], LoadReading]:
 
 @cache
 def _of_this_node() -> Programs:
-    """A vendor with no such module is taken to follow CUDA's ways."""
-    module = f"{vendors.__name__}.{registry.vendor_of_this_node()}.programs"
-    try:
-        return cast(Programs, import_module(module))
-    except ModuleNotFoundError as error:
-        if error.name != module:
-            raise
-        return cast(Programs, import_module(f"{vendors.__name__}.{registry.USUAL_VENDOR}.programs"))
+    return cast(Programs, registry.module_of(registry.vendor_of_this_node(), "programs"))

@@ -21,10 +21,12 @@ if TYPE_CHECKING:  # a hook never loads it
     from slurm_gpucheck.model.gpu_activity import ActivityReport
 
 Bus = tuple[PciDevice, ...]
+# In a prolog or an epilog, the first of these that is set has Slurm's numbers for the job's GPUs.
+SLURM_GPU_VARIABLES = ("SLURM_JOB_GPUS", "ROCR_VISIBLE_DEVICES")
 USUAL_VENDOR = "nvidia"  # assumed where no GPU shows
 # These folders have no reader.py. They are imported only on a node that may have such GPUs, which spares
 # the hooks of all others. Each has its PCI vendor id, its PCI classes, and a folder of its driver.
-ON_DEMAND: dict[str, tuple[str, tuple[str, ...], str]] = {}
+ON_DEMAND = {"amd": ("0x1002", ("0x1200", "0x0380"), "/sys/class/kfd")}
 
 
 class ReadRequest(NamedTuple):
@@ -64,8 +66,8 @@ class Vendor(NamedTuple):
     left_for_a_test: Callable[[list[KernelEvent]], list[KernelEvent]] | None = None
     # Whether its driver's files show a GPU, where there is no bus to tell.
     has_gpus: Callable[[], bool] = lambda: False
-    # In place of reader.py, for a vendor in ON_DEMAND. It gets the node with its bus.
-    start_reader: Callable[[Snapshot], Child] | None = None
+    # In place of reader.py, for a vendor in ON_DEMAND.
+    start_reader: Callable[[], Child] | None = None
 
 
 @cache
@@ -73,6 +75,14 @@ def vendor(name: str) -> Vendor:
     __import__(f"{vendors.__name__}.{name}.vendor")
     found: Vendor = sys.modules[f"{vendors.__name__}.{name}.vendor"].VENDOR
     return found
+
+
+def module_of(vendor_name: str, name: str) -> object:
+    """A module of that vendor's folder. One that has no such module is taken to follow the usual vendor."""
+    has_it = os.path.exists(f"{vendors.__path__[0]}/{vendor_name}/{name}.py")
+    module = f"{vendors.__name__}.{vendor_name if has_it else USUAL_VENDOR}.{name}"
+    __import__(module)
+    return sys.modules[module]
 
 
 def all_vendors() -> dict[str, Vendor]:
@@ -133,7 +143,7 @@ def read_gpus(readers: vendors.Readers, node: Snapshot, request: ReadRequest) ->
     try:
         for name in candidates(node.pci):
             if start := vendor(name).start_reader:
-                readers[name] = start(node)
+                readers[name] = start()
             found = vendor(name).read(readers[name], node, request)
             if found.gpus:
                 return found._replace(gpus=tuple(gpu._replace(vendor=name) for gpu in found.gpus))

@@ -123,7 +123,8 @@ def found(report):
 
 
 def test_every_check_has_a_fault():
-    assert {fault[0] for fault in FAULTS} | set(ELSEWHERE.split()) | HOST_CHECKS == set(all_checks())
+    not_of_amd = {name for name in all_checks() if not name.startswith("amd-")}  # tests/amd has those
+    assert {fault[0] for fault in FAULTS} | set(ELSEWHERE.split()) | HOST_CHECKS == not_of_amd
 
 
 @pytest.mark.parametrize(("check", "verdict", "device", "plant"), FAULTS, ids=[f[0] for f in FAULTS])

@@ -6,6 +6,7 @@ from slurm_gpucheck.config import Config
 from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.model.snapshot import Gpu, PciDevice, Snapshot
 from slurm_gpucheck.node import identity
+from slurm_gpucheck.vendors import programs
 
 MINORS = (2, 3, 0, 1)
 GPUS = tuple(Gpu(n, f"0000:{n}a:00.0", uuid=f"GPU-{n}abc", minor=minor) for n, minor in enumerate(MINORS))
@@ -64,7 +65,7 @@ def test_under_mig_an_index_names_no_gpu(tmp_path):
     [("2,0", [2, 0]), ("GPU-3a", [3]), ("1,9,2", [1]), ("", []), ("NoDevFiles", []), ("MIG-1abc", [])],
 )
 def test_cudas_ordinals_follow_the_bus(variable, expected):
-    visible = identity.visible_to_cuda(NODE, {"CUDA_VISIBLE_DEVICES": variable})
+    visible = programs.visible_gpus(NODE, {"CUDA_VISIBLE_DEVICES": variable})
     assert [gpu.number for gpu in visible] == expected
 
 

@@ -7,6 +7,7 @@ ORDINARY = {
     "0000:00:02.0": ("0x8086", "0x7d55", "0x038000"),  # a laptop's Intel graphics
     "0000:00:0b.0": ("0x8086", "0x7d1d", "0x120000"),  # its NPU
     "0000:c4:00.0": ("0x1002", "0x15bf", "0x030000"),  # an APU's graphics
+    "0000:c5:00.0": ("0x1002", "0x1586", "0x038000"),  # the same, beside another display
     "0000:c5:00.1": ("0x1022", "0x1502", "0x118000"),  # its NPU
     "0000:6b:00.0": ("0x8086", "0x4940", "0x0b4000"),  # a Xeon's QuickAssist
     "0000:00:05.0": ("0x1af4", "0x1050", "0x038000"),  # virtio

@@ -6,13 +6,15 @@ import subprocess
 import uuid
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import TypeVar
 
-from slurm_gpucheck.demo.simulated import trays
-from slurm_gpucheck.demo.simulated.nodes import NODES, Node, Value
-from slurm_gpucheck.system.files import write_atomically
+from slurm_gpucheck.demo.simulated import amd, trays
+from slurm_gpucheck.demo.simulated.nodes import NODES, Content, Node, Value
+from slurm_gpucheck.system.files import write_atomically, write_bytes
 
+T = TypeVar("T")
 KERNEL_WARNING = 4  # a kmsg prefix: facility 0, level 4
-KINDS = NODES | {"gb200": trays.gb200, "gb300": trays.gb300}
+KINDS = NODES | {"gb200": trays.gb200, "gb300": trays.gb300, "mi300x": amd.instinct}
 
 
 def build_nvml(folder: Path) -> Path:
@@ -22,6 +24,11 @@ def build_nvml(folder: Path) -> Path:
     options = ["-O1", "-w", "-shared", "-fPIC", f"-Wl,-soname,{library.name}"]
     subprocess.run(["cc", *options, "-o", library, source], check=True)
     return folder
+
+
+def _set_matching(table: dict[str, T], values: Mapping[str, T]) -> None:
+    for pattern, value in values.items():
+        table.update(dict.fromkeys(fnmatch.filter(table, pattern) or [pattern], value))
 
 
 class Machine:
@@ -46,13 +53,12 @@ class Machine:
     def change(
         self,
         nvml: Mapping[str, Value] | None = None,
-        files: Mapping[str, Value] | None = None,
+        files: Mapping[str, Content] | None = None,
         remove: Iterable[str] = (),
     ) -> None:
         """Sets NVML answers and files, or removes them. Keys may be globs."""
-        for table, values in ((self.node.nvml, nvml), (self.node.files, files)):
-            for pattern, value in (values or {}).items():
-                table.update(dict.fromkeys(fnmatch.filter(table, pattern) or [pattern], value))
+        _set_matching(self.node.nvml, nvml or {})
+        _set_matching(self.node.files, files or {})
         for pattern in remove:
             for entries in (self.node.nvml, self.node.files, self.node.links):
                 for key in fnmatch.filter(entries, pattern):
@@ -123,7 +129,10 @@ class Machine:
             if old.files.get(name) != content:
                 ending = "" if name.endswith(("/cmdline", "/environ")) else "\n"
                 (self.root / name).parent.mkdir(parents=True, exist_ok=True)
-                write_atomically(self.root / name, f"{content}{ending}")
+                if isinstance(content, bytes):
+                    write_bytes(self.root / name, content)
+                else:
+                    write_atomically(self.root / name, f"{content}{ending}")
         for name in new.links.keys() - old.links.keys():
             link = self.root / name
             link.parent.mkdir(parents=True, exist_ok=True)

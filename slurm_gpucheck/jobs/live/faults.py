@@ -58,7 +58,7 @@ def _device_faults(scene: Scene) -> Verdict | None:
         node, event = events[0]
         summary = f"The job has stopped, and {event.device} of {node} {event.text}."
         if cause is Cause.APPLICATION:
-            advice = "Run the job's kernels under compute-sanitizer: its own code causes this Xid."
+            advice = "The job's own code causes this error: run its kernels under a GPU memory checker."
         else:
             advice = _restart_without([culprit.node for culprit in culprits])
         confidence = Confidence.HIGH if cause is Cause.GPU else Confidence.MEDIUM
@@ -135,7 +135,7 @@ def _stuck(scene: Scene) -> Verdict | None:
     else:
         summary = f"The job waits for {named(stuck)}, stuck in the kernel ({function or 'unknown call'})."
     advice = {
-        Cause.GPU: "Look for Xids in that node's kernel log.",
+        Cause.GPU: "Look for the GPU driver's errors in that node's kernel log.",
         Cause.STORAGE: "Check the file system and its servers. The job may go on when they answer.",
     }.get(cause, "Look at that node's kernel log and its free memory.")
     confidence = Confidence.LOW if may_be_syncing else Confidence.MEDIUM

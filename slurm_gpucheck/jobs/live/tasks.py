@@ -63,7 +63,7 @@ class ReadAsRoot(Task[RootReading]):
         events, log_problem = devices.gpu_events(self.gpus, self.age_seconds, config)
         unread = sorted(recorder.problems)
         if log_problem:
-            unread.append(f"Xids: {log_problem}")
+            unread.append(f"the GPUs' logged errors: {log_problem}")
         return RootReading(stacks, frozenset(gil_holders), tuple(events), tuple(unread))
 
 

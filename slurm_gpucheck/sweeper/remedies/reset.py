@@ -14,6 +14,7 @@ from slurm_gpucheck.node import fast_checks, latches
 from slurm_gpucheck.remote.task import Task
 from slurm_gpucheck.sweeper.remedies import Treatment, remedy, switched_on
 from slurm_gpucheck.system import process
+from slurm_gpucheck.vendors import upkeep
 
 _SERVICE_SECONDS = 120.0
 _FABRIC_CHECKS = ("fabric", "fabric-manager")
@@ -38,11 +39,15 @@ class ResetGpus(Task[None]):
             raise GpucheckError(f"[sweeper] reset is not switched on in {config.path} on this node")
         if any(gpu.mig_mode for gpu in fast_checks.read_node(config).gpus):
             raise GpucheckError("a reset would remove this node's MIG instances")
+        vendor = upkeep.of_this_node()
+        command = settings.reset_command or vendor.reset_command()
         before_the_reset = latches.mark()
         with _stopped(settings.reset_services):
-            ended = process.run(settings.reset_command, settings.reset_seconds)
+            ended = process.run(command, settings.reset_seconds)
         if ended.code != 0:
-            raise GpucheckError(f"{settings.reset_command[0]} failed: {ended.why}")
+            raise GpucheckError(f"{command[0]} failed: {ended.why}")
+        if vendor.RESET_FAILURE and vendor.RESET_FAILURE in ended.text:
+            raise GpucheckError(f"{command[0]} says: {vendor.RESET_FAILURE}")
         latches.clear(up_to=before_the_reset)
         _wait_for_the_fabric(config, settings.fabric_seconds)
 

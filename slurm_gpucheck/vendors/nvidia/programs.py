@@ -7,6 +7,8 @@ from contextlib import suppress
 from slurm_gpucheck.model.load_reading import LoadReading
 from slurm_gpucheck.model.snapshot import Gpu
 from slurm_gpucheck.model.toolkit import Toolkit
+from slurm_gpucheck.system import sysfs
+from slurm_gpucheck.system.locations import rooted
 
 TOOLKIT = Toolkit("CUDA", torch_build="cuda", runs_cupy=True)
 _VARIABLE = "CUDA_VISIBLE_DEVICES"
@@ -43,6 +45,10 @@ def visible(uuids: Sequence[str], environ: Mapping[str, str]) -> list[int] | Non
             break
         chosen.append(matches[0])
     return chosen
+
+
+def all_addresses() -> list[str]:
+    return sorted(sysfs.names(rooted("/proc/driver/nvidia/gpus")))
 
 
 def load_reader() -> Callable[[], LoadReading]:

@@ -16,7 +16,7 @@ from slurm_gpucheck.node.log_tracking import read_log
 from slurm_gpucheck.probes import ports
 from slurm_gpucheck.system import sysfs
 from slurm_gpucheck.system.locations import rooted
-from slurm_gpucheck.vendors import registry
+from slurm_gpucheck.vendors import programs, registry
 
 _RDMA = "/sys/class/infiniband"
 # Each counter of bytes, and its unit. InfiniBand counts in words of four bytes; the others are EFA's.
@@ -30,7 +30,7 @@ _TRAFFIC = {
 
 def start_sampling_gpus(seconds: float) -> Callable[[], ActivityReport]:
     """Calling the result gives the report of the vendor that has GPUs here."""
-    vendors = registry.all_vendors().values()
+    vendors = [registry.vendor(name) for name in registry.candidates(registry.read_bus())]
     finishers = [vendor.sample_activity(seconds) for vendor in vendors if vendor.sample_activity]
 
     def finish() -> ActivityReport:
@@ -53,15 +53,13 @@ def gpu_of(rank: Rank, gpus: Sequence[GpuActivity]) -> GpuActivity | None:
 
 
 def visible_gpus(rank: Rank, gpus: Sequence[GpuActivity]) -> list[GpuActivity]:
-    environment = rank.main.environment
-    names = environment.get("CUDA_VISIBLE_DEVICES") or environment.get("ROCR_VISIBLE_DEVICES") or ""
-    known = {name: gpu for gpu in gpus for name in (str(gpu.number), gpu.uuid) if name}
-    return [known[name] for name in names.split(",") if name in known]
+    places = programs.visible([gpu.uuid for gpu in gpus], rank.main.environment)
+    return [gpus[place] for place in places or ()]
 
 
 def as_the_node_counts(gpu: GpuActivity) -> GpuActivity:
-    """Under device cgroups a job's GPUs count from 0. The driver's own list always has all of them."""
-    addresses = sorted(sysfs.names(rooted("/proc/driver/nvidia/gpus")))
+    """Under device cgroups a job's GPUs count from 0."""
+    addresses = programs.all_addresses()
     return replace(gpu, number=addresses.index(gpu.address)) if gpu.address in addresses else gpu
 
 

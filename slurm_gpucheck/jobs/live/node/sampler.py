@@ -44,7 +44,7 @@ def sample_node(job_id: str, seconds: float, config: Config) -> NodeSample:
     rdma_rate, port_events = port_meter.finish([path for meter in meters for path in meter.open_files])
     unread = sorted(recorder.problems)
     if log_problem:
-        unread.append(f"Xids: {log_problem}")
+        unread.append(f"the GPUs' logged errors: {log_problem}")
     own_sockets = [each for meter in meters for each in meter.own_sockets(sockets).values()]
     return NodeSample(
         node=node_name(),

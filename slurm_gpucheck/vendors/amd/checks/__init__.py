@@ -1,0 +1,1 @@
+"""The fast checks of what only AMD's GPUs have. Every module here is loaded."""
