@@ -1,21 +1,25 @@
 """`make mutations`: breaks each safety guard of guards.toml in turn, and sees its test fail.
 
-It works on a copy of the source, which the tests and the commands that they start both import.
+It works on copies of the source, one for each CPU, which the tests and their commands import.
 Arguments choose guards by a part of their name or kind.
 """
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import tomli
 
 ROOT = Path(__file__).parents[2]
 TESTS_FAILED = 1  # pytest's exit code; any other means that the test did not run
+FAILURE = re.compile(r"^FAILED .*? - (.*)", re.MULTILINE)  # an error in a fixture is no catch
+BAD_MUTATION = re.compile("NameError|UnboundLocalError|SyntaxError|ImportError")  # any test fails for these
 
 
 def guards():
@@ -53,37 +57,59 @@ def write_source(path, text):
         cached.unlink()
 
 
-def is_caught(python, folder, guard):
+def failure_with_guard_broken(python, folder, guard):
+    """pytest's line on why the guard's test failed, or None if it did not."""
     path = folder / "slurm_gpucheck" / guard["file"]
     sound = path.read_text()
     assert sound.count(guard["sound"]) == 1, f"{guard['name']}: its text must stand once in {guard['file']}"
     write_source(path, sound.replace(guard["sound"], guard["broken"]))
     try:
-        return run_tests(python, folder, [guard["test"]]).returncode == TESTS_FAILED
+        done = run_tests(python, folder, [guard["test"]])
     finally:
         write_source(path, sound)
+    failure = FAILURE.search(done.stdout)
+    return failure[1] if failure and done.returncode == TESTS_FAILED else None
 
 
-def main(words):
-    chosen = [g for g in guards() if not words or any(w in f"{g['kind']} {g['name']}" for w in words)]
+def is_caught(python, folder, guard):
+    began = time.monotonic()
+    failure = failure_with_guard_broken(python, folder, guard)
+    caught = failure is not None and not BAD_MUTATION.match(failure)
+    verdict = "caught" if caught else "MISSED"
+    heading = f"{verdict}  {guard['kind']}: {guard['name']} ({time.monotonic() - began:.0f} s)"
+    print(f"{heading}\n        {failure or 'its test did not fail':.100}", flush=True)
+    return caught
+
+
+def count_caught(chosen):
+    """In a copy of its own, where their tests must first pass with no guard broken."""
     with tempfile.TemporaryDirectory(prefix="gpucheck-mutations-") as name:
         os.chmod(name, 0o755)
         folder = Path(name)
         python = make_copy(folder)
         control = run_tests(python, folder, sorted({guard["test"] for guard in chosen}))
         if control.returncode:
-            sys.exit(f"The tests fail with no guard broken:\n{control.stdout}")
-        missed = 0
-        for guard in chosen:
-            began = time.monotonic()
-            caught = is_caught(python, folder, guard)
-            missed += not caught
-            verdict = "caught" if caught else "MISSED"
-            print(
-                f"{verdict}  {guard['kind']}: {guard['name']} ({time.monotonic() - began:.0f} s)", flush=True
-            )
-    print(f"{len(chosen) - missed} of {len(chosen)} mutations caught")
-    sys.exit(1 if missed else 0)
+            print(f"The tests fail with no guard broken:\n{control.stdout}", flush=True)
+            return 0
+        return sum(is_caught(python, folder, guard) for guard in chosen)
+
+
+def shares_of(chosen, most):
+    """Guards with the same test stay together, so that it runs only once with no guard broken."""
+    tests = sorted({guard["test"] for guard in chosen})
+    count = min(most, len(tests))
+    return [[guard for guard in chosen if guard["test"] in tests[first::count]] for first in range(count)]
+
+
+def main(words):
+    chosen = [g for g in guards() if not words or any(w in f"{g['kind']} {g['name']}" for w in words)]
+    if not chosen:
+        sys.exit(f"No guard's kind or name has {' or '.join(words)} in it.")
+    shares = shares_of(chosen, os.cpu_count())
+    with ThreadPoolExecutor(len(shares)) as pool:
+        caught = sum(pool.map(count_caught, shares))
+    print(f"{caught} of {len(chosen)} mutations caught")
+    sys.exit(0 if caught == len(chosen) else 1)
 
 
 if __name__ == "__main__":
