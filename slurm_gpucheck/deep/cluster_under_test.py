@@ -20,6 +20,7 @@ from slurm_gpucheck.deep.survey import Survey
 from slurm_gpucheck.model.results import Action, Finding, Measurement, Report, Status
 from slurm_gpucheck.remote import codec
 from slurm_gpucheck.remote.task import Answer, R, Task, Upgrade
+from slurm_gpucheck.system.hostlist import fold
 
 _PORTS = 2000
 
@@ -155,6 +156,10 @@ class ClusterUnderTest:
 
     def report_uncompared(self, nodes: Iterable[str], message: str, otherwise: Status = Status.SKIP) -> None:
         """With nothing to compare it with, a node that owes this check stays `unknown`."""
+        unsurveyed = (report for node, report in self.found.reports.items() if node not in self.surveys)
+        gone = [report for report in unsurveyed if report.node in self.context.partners]
+        if why := next((finding.message for report in gone for finding in report.findings), None):
+            message += f"; {fold(report.node for report in gone)} dropped out: {why}"
         for node in nodes:
             self.report([node], Status.UNKNOWN if self.is_owed_by(node) else otherwise, message)
 

@@ -125,6 +125,16 @@ def test_partners_that_drop_out_leave_no_comparison():
 
 
 @pytest.mark.parametrize(
+    "answer",
+    [Answer(problem="no answer", lost=True), Answer(problem=Upgrade.NODE.message, upgrade=Upgrade.NODE)],
+    ids=["in the test", "before it"],
+)
+def test_a_node_that_is_left_alone_is_told_which_partner_dropped_out_and_why(answer):
+    outcome = run(Nodes(answers={"n2": answer}), "rdma", ["n1", "n2"], owed={"n1": {"rdma"}}, partners=["n2"])
+    assert verdicts(outcome) == ["unknown"] and f"n2 dropped out: {answer.problem}" in text(outcome)
+
+
+@pytest.mark.parametrize(
     ("ended", "status", "words"),
     [
         (Ended(1, " #bytes", " Completion with error at client"), "fail", "Completion with error"),

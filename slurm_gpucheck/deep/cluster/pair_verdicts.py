@@ -47,10 +47,14 @@ class PairVerdicts:
             elif self.trials_of[node]:
                 doubtful.append(node)
             else:
-                self.cluster.report([node], Status.UNKNOWN, "no partner was left to test it with")
+                self.cluster.report([node], Status.UNKNOWN, self._why_untested())
         self._doubt(doubtful)
         self._slow_paths()
         self._slow_uplinks()
+
+    def _why_untested(self) -> str:
+        text, out = "no partner was left to test it with", self.state.out
+        return f"{text}; {fold(out)} dropped out: {min(out.values())}" if out else text
 
     def _best_figures(self, node: str) -> dict[str, float]:
         best: dict[str, float] = {}
