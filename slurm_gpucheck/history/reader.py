@@ -135,8 +135,7 @@ class HistoryReader:
         incidents = {}
         with self._guarded():
             is_format_1 = checked_version(self._connection, self.path) == 1
-            table = "records" if is_format_1 else "incidents"
-            for (stored,) in self.query(f"SELECT CAST(fields AS BLOB) FROM {table}"):
+            for (stored,) in self.query(f"SELECT CAST(fields AS BLOB) FROM {self._incidents_table()}"):
                 with suppress(*_BAD_ROW):
                     if is_format_1:
                         incident = released_records.incident_from(stored.decode(), self._connection)
@@ -144,6 +143,15 @@ class HistoryReader:
                         incident = codec.decode(Incident, json.loads(stored))
                     incidents[incident.node] = incident
         return incidents
+
+    def unreadable_incidents(self) -> list[str]:
+        """The nodes whose rows `incidents` leaves out."""
+        with self._guarded():
+            rows = self.query(f"SELECT CAST(node AS BLOB) FROM {self._incidents_table()}")
+            return sorted({node.decode(errors="replace") for (node,) in rows} - self.incidents().keys())
+
+    def _incidents_table(self) -> str:
+        return "records" if checked_version(self._connection, self.path) == 1 else "incidents"
 
     def stream_measurements(
         self,

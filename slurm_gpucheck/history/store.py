@@ -48,10 +48,9 @@ class History(HistoryReader):
             if checked_version(self._connection, self.path) == 1:  # another writer may have been first
                 incidents = self.incidents()
                 self.query("ALTER TABLE records RENAME TO incidents")
-                self.query("DELETE FROM incidents")
                 self.query("ALTER TABLE measurements ADD COLUMN floor REAL")
                 self.query(f"PRAGMA user_version = {VERSION}")
-                self.save(*incidents.values())
+                self.save(*incidents.values())  # a row that could not be read stays, to be reported
 
     def verify(self) -> None:
         """Reads every page. Raises DamagedHistory."""

@@ -17,6 +17,7 @@ from slurm_gpucheck.history.model import Event
 from slurm_gpucheck.history.schema import DamagedHistory, HistoryError, NewerHistory, default_path
 from slurm_gpucheck.history.store import History
 from slurm_gpucheck.model.incident import Incident
+from slurm_gpucheck.system.hostlist import fold
 
 log = logging.getLogger("gpucheck")
 T = TypeVar("T")
@@ -37,6 +38,13 @@ class Archive:
         self._unsaved_events: deque[Event] = deque(maxlen=_MOST_UNSAVED_EVENTS)
         self._incidents: dict[str, Incident] = {}
         self._incidents = self.read(History.incidents, {})
+        unreadable: list[str] = self.read(History.unreadable_incidents, [])
+        if unreadable:
+            self._tell(
+                f"the incident of {fold(unreadable)} in {self.path} cannot be read. It is rebuilt from the "
+                "drain reason, so its counts of tests and remedies start again"
+            )
+            self.keep(dict.fromkeys(unreadable))
 
     def incidents(self) -> dict[str, Incident]:
         with self._lock:

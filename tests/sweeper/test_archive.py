@@ -51,10 +51,20 @@ def test_a_sound_history_is_kept(path):
     assert Archive(str(path), pytest.fail).incidents() == {"n1": INCIDENT}
 
 
-def test_one_bad_incident_costs_no_other(path):
+def test_one_bad_incident_costs_no_other_and_is_reported_once(path):
     history = History(str(path))
     history.query("INSERT INTO incidents VALUES ('n2', CAST(x'7b22ff' AS TEXT))")
-    assert Archive(str(path)).incidents() == {"n1": INCIDENT}
+    assert Archive(str(path), (alarms := []).append).incidents() == {"n1": INCIDENT}
+    assert len(alarms) == 1 and "incident of n2" in alarms[0]
+    assert Archive(str(path), pytest.fail).incidents() == {"n1": INCIDENT}
+
+
+def test_a_bad_incident_of_an_older_format_is_reported_too(tmp_path):
+    path = shutil.copy(RELEASED, tmp_path)
+    with sqlite3.connect(path) as connection:
+        connection.execute("UPDATE records SET fields = '{' WHERE node = 'n4'")
+    assert "n5" in Archive(path, (alarms := []).append).incidents()
+    assert len(alarms) == 1 and "incident of n4 in" in alarms[0]
 
 
 def test_a_removed_history_is_made_anew_with_the_open_incidents(path):
