@@ -45,7 +45,7 @@ def doctor(*, test_job: bool = True, config: Config | None = None) -> DoctorResu
     """
     try:
         config = config or load_config()
-        diagnoses = [good("config", f"{config.path} is valid; mode is {config.mode}")]
+        diagnoses = [good("config", f"{config.path} is valid; the default mode is {config.mode}")]
     except ConfigError as error:
         config = Config()
         diagnoses = [fault("config", str(error), f"$EDITOR {shlex.quote(config_path())}")]

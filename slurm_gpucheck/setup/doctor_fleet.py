@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from slurm_gpucheck.model.results import Status
 from slurm_gpucheck.review.fleet import Fleet
+from slurm_gpucheck.review.orders import NodeMode
 from slurm_gpucheck.setup.diagnosis import Diagnosis, good, skipped, warning
 from slurm_gpucheck.system.hostlist import fold
 
@@ -11,6 +12,8 @@ _START_SWEEPER = "systemctl enable --now gpucheck-sweeper  # on one host"
 
 
 def diagnose_fleet(fleet: Fleet) -> Iterator[Diagnosis]:
+    if any(each.mode != fleet.mode or each.enforced for each in fleet.orders.modes):
+        yield good("mode", "; ".join(map(_in_words, fleet.orders.modes)))
     state = fleet.sweeper.describe(fleet.time)
     if fleet.sweeper.acting:
         yield good("sweeper", state)
@@ -27,3 +30,8 @@ def diagnose_fleet(fleet: Fleet) -> Iterator[Diagnosis]:
     warned = {each.node for each in fleet.warnings if each.status is Status.WARN}
     if warned:
         yield skipped("warnings", f"hooks have warned on {fold(warned)} in the last day", "gpucheck status")
+
+
+def _in_words(mode: NodeMode) -> str:
+    text = f"{mode.mode} on {mode.nodes}"
+    return f"{text}, but enforce for {', '.join(mode.enforced)}" if mode.enforced else text

@@ -92,6 +92,8 @@ def test_hooks_and_the_sweeper_act_by_each_nodes_mode(site):
     assert cluster.drained("n2") and not cluster.drained("n4")
     status = cluster.gpucheck("status").stdout
     assert "enforce on n[1-2]" in status and "observe on n[3-4], so only xid can drain" in status
+    modes = cluster.doctor("--no-job")["mode"]["message"]
+    assert modes == "enforce on n[1-2]; observe on n[3-4], but enforce for xid"
 
     times = json.loads(cluster.gpucheck("hook-times", "--json").stdout)
     (periodic,) = times["phases"]
