@@ -73,17 +73,7 @@ def simulated_cuda():
     """The environment in which the product's kernels run on the CPU."""
     source = Path(__file__).with_name("support") / "simulated_cuda"
     with tempfile.TemporaryDirectory(prefix="gpucheck-cuda-") as folder:
-        library, kernels = f"{folder}/device.so", Path(gpu.__file__).parent
-        command = [
-            "c++",
-            "-O2",
-            "-w",
-            "-shared",
-            "-fPIC",
-            f"-I{kernels}",
-            "-o",
-            library,
-            source / "device.cpp",
-        ]
-        subprocess.run(command, check=True)
+        library, kernels = f"{folder}/device.so", Path(gpu.__file__).with_name("kernels")
+        options = ["-O1", "-w", "-std=c++17", "-shared", "-fPIC", f"-I{source}", f"-I{kernels}"]
+        subprocess.run(["c++", *options, "-o", library, source / "device.cpp"], check=True)
         yield {"PYTHONPATH": str(source), "SIMULATED_CUDA": library}

@@ -16,7 +16,7 @@ class JobSettings(Section):
         ("memory", "compute"), "What `deep` runs.", choices=("memory", "compute", "bandwidth")
     )
     deep_seconds: float = setting(
-        3.0, "Seconds of load that those checks share. Starting them takes a few more.", least=0.1, most=10
+        0.8, "Seconds of `compute`. Starting the GPUs and `memory` take about two more.", least=0.1, most=10
     )
 
     def verify(self, where: str) -> None:

@@ -95,6 +95,8 @@ class _Run:
     def result(self) -> NodeResult:
         node = self.node
         with closing(node.workers):
+            if library.installed() and any(check.uses_workers for check in self.checks):
+                node.workers.prepare()
             for check in self.checks:
                 self._run_check(check)
         if node.workers.raw:
@@ -123,7 +125,7 @@ class _Run:
         if check.loads_gpus:
             self.has_loaded_gpus = True
         if not check.uses_workers:
-            self.node.workers.close()  # other programs need the GPUs to themselves
+            self.node.workers.release_gpus()  # other programs need the GPUs to themselves
         try:
             result = self._call(check)
         except GpucheckError as error:

@@ -33,7 +33,7 @@ def make_folder(path: "str | os.PathLike[str]", mode: int = 0o755) -> None:
 
 
 def write_atomically(
-    path: "str | os.PathLike[str]", text: str, *, mode: int = 0o644, durable: bool = False
+    path: "str | os.PathLike[str]", content: str | bytes, *, mode: int = 0o644, durable: bool = False
 ) -> None:
     """Readers see the old file or the new one, and a full disk leaves the old one.
 
@@ -42,8 +42,8 @@ def write_atomically(
     partial = f"{path}.{os.getpid()}.partial"
     try:
         descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, mode)
-        with open(descriptor, "w", encoding="utf-8") as file:
-            file.write(text)
+        with open(descriptor, "wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
             if durable:
                 file.flush()
                 os.fsync(descriptor)

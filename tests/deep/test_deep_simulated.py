@@ -54,7 +54,7 @@ def test_the_table_has_a_row_for_each_gpu(node, simulated_cuda):
     [
         ("bit-flip", "memory", "1 bad word, the first at offset 0x400000"),
         ("wrong-product", "compute", "wrong bf16 product"),
-        ("bad-sm", "compute", "SM 2 disagrees"),
+        ("bad-sm", "compute", "in unit fp32 of SM 2"),
         ("bad-copy", "bandwidth", "to the host and back"),
         ("slow", "compute", "is slow: bf16"),
         ("slow", "bandwidth", "is slow: hbm"),

@@ -82,7 +82,6 @@ def test_healthy_runs_pass_with_the_shipped_floors(card, runs):
     [
         ("bit-flip", "memory"),
         ("wrong-product", "compute"),
-        ("bad-sm", "compute"),
         ("slow", "compute"),
         ("bad-copy", "bandwidth"),
     ],
@@ -98,8 +97,6 @@ def test_each_planted_fault_fails_its_own_gpu_and_no_other(card, peers, fault, c
         ("compute.matmuls.fp64.tflops", 17, "compute", "fail"),
         ("compute.matmuls.fp8.digest", "other", "compute", "fail"),
         ("compute.matmuls.tf32.error", 0.5, "compute", "fail"),
-        ("compute.sms.wrong", [66], "compute", "fail"),
-        ("compute.sms.reached", 100, "compute", "unknown"),
         ("compute.load.reasons", [0x80, 0x80, 4], "compute", "fail"),
         ("compute.load.reasons", [0x20, 0x20, 4], "compute", "warn"),
         ("memory.gbytes", 3000, "memory", "fail"),

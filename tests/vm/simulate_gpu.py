@@ -32,7 +32,8 @@ def main():
     shutil.rmtree(FOLDER, ignore_errors=True)
     library = build_nvml(Path("/usr/local/lib"))
     subprocess.run(["ldconfig"], check=True)
-    compiler = ["c++", "-O2", "-w", "-shared", "-fPIC", f"-I{Path(gpu.__file__).parent}"]
+    kernels = Path(gpu.__file__).with_name("kernels")
+    compiler = ["c++", "-O1", "-w", "-std=c++17", "-shared", "-fPIC", f"-I{CUDA}", f"-I{kernels}"]
     subprocess.run([*compiler, "-o", CUDA / "device.so", CUDA / "device.cpp"], check=True)
 
     machine = Machine(FOLDER, library, "h100-vm")

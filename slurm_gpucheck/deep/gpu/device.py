@@ -1,18 +1,18 @@
-"""One GPU through CUDA's runtime. Only workers import this: it needs CuPy.
+"""One GPU through CUDA. Only workers import this: it needs CuPy.
 
-Plain pointers and one module of kernels, as each of CuPy's array operations costs a compilation.
+It uses CuPy's bindings of CUDA alone, as importing its arrays takes longer than starting the GPU.
 """
 
+import ctypes
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, NamedTuple
 
-import cupy
-import numpy as np
-from cupy.cuda import runtime
+from cupy_backends.cuda.api import driver, runtime
 
-from slurm_gpucheck.deep.gpu.faults import SLOWDOWN
+from slurm_gpucheck.deep.gpu import compiler
+from slurm_gpucheck.deep.gpu.faults import IN_KERNELS, SLOWDOWN
 
 CELL = 16
 THREADS = 256
@@ -20,8 +20,10 @@ READ, WRITE, DOWNWARD, INVERTED = 1, 2, 4, 8
 ADDRESS, RANDOM, CONSTANT, WALKING = range(4)
 _BLOCK_BYTES = THREADS * 4 * CELL
 _KEPT_ERRORS = 8
+_TICK_SECONDS = 0.2
 _ANY_DIRECTION = 4  # cudaMemcpyDefault
-_OUT_OF_MEMORY = 2
+_OUT_OF_MEMORY, _NOT_FOUND = 2, 500
+_MOST_SHARED_MEMORY = 8  # an attribute of a kernel
 
 
 class Buffer(NamedTuple):
@@ -34,14 +36,20 @@ class Device:
 
     def __init__(self, number: int, fault: str, tick: Callable[[], None]) -> None:
         self.number, self.fault, self.tick = number, fault, tick
-        self.select()
+        runtime.free(0)  # starts CUDA and, unlike the calls below, lets other threads run meanwhile
         self.properties: dict[str, Any] = runtime.getDeviceProperties(number)
         self.capability = (self.properties["major"], self.properties["minor"])
+        self._architecture = 10 * self.capability[0] + self.capability[1]
+        for module in compiler.MODULES:  # what is not compiled yet is ready by the time it is needed
+            self._image(module)
+        self.select()
         self._held: list[Buffer] = []
-        self.errors = self.allocate(8 * (1 + 3 * _KEPT_ERRORS))  # the first call that needs a context
+        self.errors = self.allocate(8 * (1 + 3 * _KEPT_ERRORS))
         self.clear(self.errors)
-        self._module = cupy.RawModule(code=Path(__file__).with_name("kernels.cu").read_text())
+        self._modules: dict[str, int] = {}
+        self._kernels: dict[str, int] = {}
         self._events = runtime.eventCreate(), runtime.eventCreate()
+        self._ticked = 0.0
 
     def select(self) -> None:
         runtime.setDevice(self.number)
@@ -82,29 +90,63 @@ class Device:
         """In stream order, between any two of host and GPUs."""
         runtime.memcpyAsync(target, source, size, _ANY_DIRECTION, 0)
 
-    def read(self, pointer: int, size: int, kind: Any = np.uint64) -> Any:
-        data = np.empty(size, np.uint8)
-        runtime.memcpy(data.ctypes.data, pointer, size, _ANY_DIRECTION)
-        return data.view(kind)
+    def read(self, pointer: int, size: int) -> bytes:
+        data = ctypes.create_string_buffer(size)
+        runtime.memcpy(ctypes.addressof(data), pointer, size, _ANY_DIRECTION)
+        return data.raw
+
+    def read_words(self, buffer: Buffer) -> list[int]:
+        return memoryview(self.read(*buffer)).cast("Q").tolist()
+
+    def write(self, pointer: int, data: bytes) -> None:
+        source = ctypes.create_string_buffer(data)
+        runtime.memcpy(pointer, ctypes.addressof(source), len(data), _ANY_DIRECTION)
 
     def flip_bit(self, pointer: int) -> None:
-        byte = self.read(pointer, 1, np.uint8) ^ np.uint8(4)
-        runtime.memcpy(pointer, byte.ctypes.data, 1, _ANY_DIRECTION)
+        self.write(pointer, bytes([self.read(pointer, 1)[0] ^ 4]))
 
-    def launch(self, kernel: str, blocks: int, *arguments: int) -> None:
-        self._module.get_function(kernel)((blocks,), (THREADS,), tuple(map(np.uint64, arguments)))
+    def load(self, kernel: str, shared_bytes: int = 0) -> bool:
+        """`kernel` is MODULE.NAME. False if it needs instructions that this GPU or the compiler lacks."""
+        module, _, name = kernel.partition(".")
+        if module not in self._modules:
+            self._modules[module] = driver.moduleLoadData(self._image(module).result())
+        try:
+            self._kernels[kernel] = driver.moduleGetFunction(self._modules[module], name)
+        except driver.CUDADriverError as error:
+            if error.status != _NOT_FOUND:
+                raise
+            return False
+        if shared_bytes:
+            driver.funcSetAttribute(self._kernels[kernel], _MOST_SHARED_MEMORY, shared_bytes)
+        return True
+
+    def _image(self, module: str) -> compiler.Image:
+        planted = self.fault in IN_KERNELS and module in compiler.UNIT_MODULES
+        return compiler.image(module, self._architecture, planted)
+
+    def launch(self, kernel: str, blocks: int, *arguments: int, shared_bytes: int = 0) -> None:
+        if kernel not in self._kernels:
+            self.load(kernel, shared_bytes)
+        values = (ctypes.c_uint64 * len(arguments))(*arguments)
+        first = ctypes.addressof(values)
+        pointers = (ctypes.c_void_p * len(arguments))(*range(first, first + ctypes.sizeof(values), 8))
+        grid, block = (blocks, 1, 1), (THREADS, 1, 1)
+        driver.launchKernel(
+            self._kernels[kernel], *grid, *block, shared_bytes, 0, ctypes.addressof(pointers), 0
+        )
 
     def over(self, kernel: str, buffer: Buffer, *arguments: int) -> None:
         """A kernel that visits each cell of a buffer."""
         self.launch(kernel, -(-buffer.size // _BLOCK_BYTES), buffer.pointer, buffer.size // CELL, *arguments)
 
     def march(self, buffer: Buffer, kind: int, seed: int, mode: int, offset: int = 0) -> None:
-        self.over("march", buffer, offset // CELL, kind, seed, mode, self.errors.pointer)
+        self.over("memory.march", buffer, offset // CELL, kind, seed, mode, self.errors.pointer)
 
     def take_errors(self) -> tuple[int, list[str]]:
         """How many words differed since the last call, and the first of them."""
-        count, *words = map(int, self.read(*self.errors))
-        self.clear(self.errors)
+        count, *words = self.read_words(self.errors)
+        if count:
+            self.clear(self.errors)
         records = (words[3 * at : 3 * at + 3] for at in range(min(count, _KEPT_ERRORS)))
         return count, [
             f"offset {at:#x}: expected {good:#018x}, found {bad:#018x}" for at, good, bad in records
@@ -118,7 +160,9 @@ class Device:
         runtime.eventRecord(stop, 0)
         meanwhile()
         runtime.eventSynchronize(stop)
-        self.tick()
+        if time.monotonic() - self._ticked > _TICK_SECONDS:
+            self._ticked = time.monotonic()
+            self.tick()
         return float(runtime.eventElapsedTime(start, stop)) / 1000
 
     def repeats(self, times: int = 1) -> range:

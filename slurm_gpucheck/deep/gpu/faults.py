@@ -7,6 +7,7 @@ from slurm_gpucheck.model.snapshot import Gpu
 from slurm_gpucheck.model.text import suggestion
 
 SLOWDOWN = 4
+IN_KERNELS = ("bad-sm", "bad-units")
 
 
 def planted(

@@ -41,6 +41,7 @@ class Workers:
     ) -> None:
         self._groups, self._library, self._planted, self._silence = groups, library, planted, silence
         self._workers: list[_Worker] = []
+        self._have_started = False
         self.raw: dict[str, dict[str, Any]] = {}  # JSON, by the address of a group's first GPU, then by test
 
     def run(self, test: GpuTest[R]) -> GpuResults[R]:
@@ -56,15 +57,25 @@ class Workers:
             self._ask([worker], test)
         return self._results(tests[0])
 
+    def release_gpus(self) -> None:
+        if self._have_started:
+            self.close()
+
     def close(self) -> None:
         _close(self._workers)
-        self._workers = []
+        self._workers, self._have_started = [], False
+
+    def prepare(self) -> None:
+        """Starts the processes, which load their libraries and do not touch a GPU until the first test."""
+        if not self._workers:
+            for group in self._groups:
+                self._workers.append(_Worker(group, self._library))
 
     def _start(self) -> None:
-        if self._workers:
+        if self._have_started:
             return
-        for group in self._groups:
-            self._workers.append(_Worker(group, self._library))
+        self._have_started = True
+        self.prepare()
         self._start_cuda(self._workers)
         for _ in range(_START_ATTEMPTS - 1):
             refused = [place for place, worker in enumerate(self._workers) if worker.was_refused]

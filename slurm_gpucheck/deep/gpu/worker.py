@@ -3,8 +3,9 @@
 import json
 import os
 import sys
-import tempfile
+import threading
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from slurm_gpucheck.deep.gpu.error_codes import code_of
 from slurm_gpucheck.deep.gpu.library import Library
@@ -12,6 +13,14 @@ from slurm_gpucheck.deep.gpu.work import GpuTest
 from slurm_gpucheck.remote import codec
 
 RunTest = Callable[[GpuTest[object]], object]
+
+
+def _load_libraries() -> None:
+    """What the tests need later. An error is reported by the test that meets it again."""
+    with suppress(Exception):
+        from slurm_gpucheck.deep.checks.compute import cublas, on_gpu  # noqa: F401
+
+        cublas.library()
 
 
 def _start_cupy(faults: Sequence[str], tick: Callable[[], None]) -> RunTest:
@@ -42,11 +51,14 @@ def serve(library: Library) -> None:
         print(json.dumps(message), file=replies)
 
     start = _start_cupy if library is Library.CUPY else _start_torch
+    loading = threading.Thread(target=_load_libraries if library is Library.CUPY else None)
+    loading.start()  # while CUDA starts
     run: RunTest | None = None
     for request in map(json.loads, sys.stdin):
         try:
             if run is None:
                 run = start(request["faults"], reply)
+                loading.join()  # it would disturb a test's timing
                 reply(result=None)
             else:
                 reply(result=codec.encode(run(codec.unpack(request))))
@@ -55,7 +67,5 @@ def serve(library: Library) -> None:
 
 
 if __name__ == "__main__":
-    # CuPy needs a cache folder, and neither a hook nor the sweeper's job has a home to write in.
-    os.environ |= {"CUPY_CACHE_DIR": tempfile.gettempdir(), "CUPY_CACHE_IN_MEMORY": "1"}
     serve(Library(sys.argv[1]))
     os._exit(0)

@@ -1,47 +1,94 @@
 // A simulated GPU: the product's own kernels, run thread by thread on the CPU, and a plain cuBLASLt.
-#include <cmath>
 #include <cstdint>
-#include <cstring>
+#include <string>
 #include <vector>
 
-#define __device__
-#define __global__
-struct ulonglong2 { unsigned long long x, y; };
-static struct { unsigned x; } gridDim, blockDim, blockIdx, threadIdx;
-static unsigned sm_id() { return blockIdx.x % 4; }
-static unsigned long long atomicAdd(unsigned long long* to, unsigned long long n) { return (*to += n) - n; }
-static unsigned __float_as_uint(float f) { unsigned u; memcpy(&u, &f, 4); return u; }
-static long long __double_as_longlong(double d) { long long n; memcpy(&n, &d, 8); return n; }
-#include "kernels.cu"
+#include "intrinsics.h"
 
-struct Layout { int type; u64 rows, columns; };
-struct Operation { std::vector<char> product; };
+#define PLANTED
+#include "arithmetic.cu"
+#include "matrices.cu"
+#include "memory.cu"
+#include "movement.cu"
+#include "tensor.cu"
+#include "training.cu"
+
+typedef void (*Kernel)(u64, u64, u64, u64, u64, u64, u64, u64);
+enum { R_32F = 0, R_64F = 1, R_16F = 2, R_8I = 3, R_32I = 10, R_16BF = 14, R_E4M3 = 28, R_E5M2 = 29 };
+struct Layout { int type; u64 length, runs; };
+struct Operation { std::string inputs, product; };
+
+static Kernel running;
+static u64* arguments;
+static unsigned finished;
+
+static void run_thread() {
+    u64* a = arguments;
+    running(a[0], a[1], a[2], a[3], a[4], a[5], a[6], a[7]);
+    finished++;
+}
+
+static u64 size_of(int type) {
+    if (type == R_64F) return 8;
+    if (type == R_32F || type == R_32I) return 4;
+    return type == R_16F || type == R_16BF ? 2 : 1;
+}
 
 static double decode(const void* data, u64 at, int type) {
-    if (type == 0) return ((const float*)data)[at];
-    if (type == 1) return ((const double*)data)[at];
-    int fraction = type == 2 ? 10 : type == 14 ? 7 : 3, width = type == 28 ? 8 : 16;
-    unsigned bits = width == 8 ? ((const uint8_t*)data)[at] : ((const uint16_t*)data)[at];
-    int bias = (1 << (width - 2 - fraction)) - 1, exponent = bits >> fraction & (2 * bias + 1);
-    double size = ldexp(1 + ldexp(bits & ((1 << fraction) - 1), -fraction), exponent - bias);
-    return bits >> (width - 1) ? -size : size;
+    if (type == R_32F) return ((const float*)data)[at];
+    if (type == R_64F) return ((const double*)data)[at];
+    if (type == R_8I) return ((const int8_t*)data)[at];
+    Format format = E5M2;
+    if (type == R_16F) format = FP16;
+    if (type == R_16BF) format = BF16;
+    if (type == R_E4M3) format = E4M3;
+    unsigned bits = size_of(type) == 1 ? ((const uint8_t*)data)[at] : ((const uint16_t*)data)[at];
+    int exponent = bits % format.sign() >> format.fraction_bits;
+    unsigned fraction = bits % (1 << format.fraction_bits) + (exponent ? 1 << format.fraction_bits : 0);
+    double size = ldexp(fraction, max(exponent, 1) - format.bias() - format.fraction_bits);
+    return bits & format.sign() ? -size : size;
 }
 
 static void encode(void* data, u64 at, int type, double value) {
-    unsigned bits = __float_as_uint(value);
-    if (type == 0) ((float*)data)[at] = value;
-    else if (type == 1) ((double*)data)[at] = value;
-    else if (type == 14) ((uint16_t*)data)[at] = (bits + 0x8000) >> 16;
-    else ((uint16_t*)data)[at] = fabs(value) < 1e-4 ? 0 : (bits >> 31 << 15) | (((bits & 0x7fffffff) >> 13) - (112 << 10));
+    if (type == R_32F) ((float*)data)[at] = value;
+    if (type == R_64F) ((double*)data)[at] = value;
+    if (type == R_32I) ((int*)data)[at] = value;
+    if (type == R_16BF) ((uint16_t*)data)[at] = (__float_as_uint(value) + 0x8000) >> 16;
+}
+
+static std::vector<double> decoded(const void* data, const Layout* layout) {
+    std::vector<double> numbers(layout->runs * layout->length);
+    for (u64 at = 0; at < numbers.size(); at++) numbers[at] = decode(data, at, layout->type);
+    return numbers;
+}
+
+static std::string bytes_of(const void* data, const Layout* layout) {
+    return std::string((const char*)data, layout->runs * layout->length * size_of(layout->type));
 }
 
 extern "C" {
 double clock_seconds;  // moved on by each piece of work, so that speeds do not depend on this machine
 
-void launch(void (*kernel)(u64, u64, u64, u64, u64, u64, u64), unsigned blocks, unsigned threads, u64* a) {
-    gridDim.x = blocks, blockDim.x = threads;
+void launch(Kernel kernel, unsigned blocks, u64* values) {
+    running = kernel, arguments = values, gridDim.x = blocks, blockDim.x = THREADS;
     for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++)
-        for (threadIdx.x = 0; threadIdx.x < threads; threadIdx.x++) kernel(a[0], a[1], a[2], a[3], a[4], a[5], a[6]);
+        for (threadIdx.x = 0; threadIdx.x < THREADS; threadIdx.x++) run_thread();
+}
+
+// For a kernel whose threads wait for each other.
+void launch_in_step(Kernel kernel, unsigned blocks, u64* values, unsigned sm_that_errs) {
+    static char stacks[THREADS][1 << 15];
+    running = kernel, arguments = values, bad_sm = sm_that_errs;
+    for (blockIdx.x = 0; blockIdx.x < blocks; blockIdx.x++) {
+        for (int thread = 0; thread < THREADS; thread++) {
+            getcontext(&threads[thread]);
+            threads[thread].uc_stack = {stacks[thread], 0, sizeof stacks[thread]};
+            threads[thread].uc_link = &scheduler;
+            makecontext(&threads[thread], run_thread, 0);
+        }
+        for (finished = 0; finished < THREADS;)
+            for (threadIdx.x = 0; threadIdx.x < THREADS; threadIdx.x++) swapcontext(&scheduler, &threads[threadIdx.x]);
+    }
 }
 
 int cublasLtCreate(void**) { return 0; }
@@ -49,26 +96,27 @@ int cublasLtMatmulDescCreate(Operation** made, int, int) { return !(*made = new 
 int cublasLtMatmulDescSetAttribute() { return 0; }
 int cublasLtMatmulPreferenceCreate() { return 0; }
 int cublasLtMatmulPreferenceSetAttribute() { return 0; }
-int cublasLtMatrixLayoutCreate(Layout** made, int type, u64 rows, u64 columns, long) {
-    return !(*made = new Layout{type, rows, columns});
+int cublasLtMatrixLayoutCreate(Layout** made, int type, u64 length, u64 runs, long) {
+    return !(*made = new Layout{type, length, runs});
 }
 int cublasLtMatmulAlgoGetHeuristic(void*, void*, void*, void*, void*, void*, void*, int, void*, int* found) {
     return !(*found = 1);
 }
-int cublasLtMatmul(void*, Operation* op, void*, void* a, Layout* in, void* b, void*, void*, void*, void*, void* d, Layout* out) {
-    u64 side = in->columns, depth = in->rows, size = out->type == 0 ? 4 : out->type == 1 ? 8 : 2;
-    if (op->product.empty()) {
-        std::vector<double> left(side * depth), right(side * depth);
-        for (u64 at = 0; at < side * depth; at++) left[at] = decode(a, at, in->type), right[at] = decode(b, at, in->type);
-        op->product.resize(side * side * size);
-        for (u64 at = 0; at < side * side; at++) {
+int cublasLtMatmul(void*, Operation* op, void*, void* a, Layout* left, void* b, Layout* right, void*, void*, void*, void* d, Layout* out) {
+    u64 rows = left->runs, columns = right->runs, depth = left->length;
+    std::string inputs = bytes_of(a, left) + bytes_of(b, right);
+    if (inputs != op->inputs) {
+        std::vector<double> x = decoded(a, left), y = decoded(b, right);
+        op->inputs = inputs;
+        op->product.resize(rows * columns * size_of(out->type));
+        for (u64 at = 0; at < rows * columns; at++) {
             double sum = 0;
-            for (u64 k = 0; k < depth; k++) sum += left[at % side * depth + k] * right[at / side * depth + k];
+            for (u64 k = 0; k < depth; k++) sum += x[at % rows * depth + k] * y[at / rows * depth + k];
             encode(op->product.data(), at, out->type, sum);
         }
     }
     memcpy(d, op->product.data(), op->product.size());
-    clock_seconds += 2.0 * side * side * depth / 700e12;
+    clock_seconds += 2.0 * rows * columns * depth / 700e12;
     return 0;
 }
 }

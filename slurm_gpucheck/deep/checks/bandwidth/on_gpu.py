@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Callable, Sequence
 from statistics import median
 
-from cupy.cuda import runtime
+from cupy_backends.cuda.api import runtime
 
 from slurm_gpucheck.deep import numa
 from slurm_gpucheck.deep.checks.bandwidth.results import HostCopies, MemoryCopies, PeerCopy
@@ -57,7 +57,7 @@ def with_host(gpu: Device, address: str) -> HostCopies:
     sampler = Sampler()
     near = numa.move_near(address)
     with gpu.scope():
-        source, target = (gpu.allocate(_size(gpu, 512 << 20)) for _ in range(2))
+        source, target = (gpu.allocate(_size(gpu, 128 << 20)) for _ in range(2))
         gpu.march(source, RANDOM, 12, WRITE)
         gpu.clear(target)
         pinned = runtime.hostAlloc(source.size, 0)

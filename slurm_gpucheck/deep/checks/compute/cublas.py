@@ -7,11 +7,12 @@ from typing import Any
 
 from cuda.pathfinder import load_nvidia_dynamic_lib
 
-from slurm_gpucheck.deep.checks.compute.precisions import FLOAT64, Precision
+from slurm_gpucheck.deep.checks.compute.precisions import FLOAT32, FLOAT64, INT32, Number, Precision, Shape
 from slurm_gpucheck.deep.gpu.device import Buffer
 
 _TRANSPOSE_A, _MAX_WORKSPACE = 3, 1
 _NOT_SUPPORTED = 15
+_SCALARS: dict[Number, type[c_float | c_double | c_int]] = {FLOAT32: c_float, FLOAT64: c_double, INT32: c_int}
 
 
 class Unsupported(Exception):
@@ -23,12 +24,12 @@ class CublasError(Exception):
 
 
 @cache
-def _library() -> Any:
+def library() -> Any:
     return ctypes.CDLL(load_nvidia_dynamic_lib("cublasLt").abs_path)
 
 
 def _call(name: str, *arguments: Any) -> None:
-    if status := getattr(_library(), f"cublasLt{name}")(*arguments):
+    if status := getattr(library(), f"cublasLt{name}")(*arguments):
         raise Unsupported if status == _NOT_SUPPORTED else CublasError(f"cublasLt{name} gave status {status}")
 
 
@@ -38,34 +39,39 @@ def _create(name: str, *arguments: Any) -> c_void_p:
     return made
 
 
-class Matmul:
-    """The transpose of `a` times `b`. Each holds `side` runs of `depth` numbers, which fp8 requires."""
+@cache
+def _handle() -> c_void_p:
+    return _create("")
 
-    def __init__(
-        self, precision: Precision, side: int, depth: int, a: Buffer, b: Buffer, workspace: Buffer
-    ) -> None:
-        wide = precision.output is FLOAT64
-        scalar: type[c_double | c_float] = c_double if wide else c_float
-        self._one, self._zero = scalar(1), scalar(0)
-        self._handle, self._operation = _create(""), _create("MatmulDesc", precision.compute, int(wide))
+
+def _layout(number: Number, runs: int, length: int) -> c_void_p:
+    return _create("MatrixLayout", number.code, c_uint64(length), c_uint64(runs), c_int64(length))
+
+
+class Matmul:
+    """The transpose of the left matrix times the right one, which fp8 requires.
+
+    The product has a run of `shape.rows` numbers for each of `shape.columns`.
+    """
+
+    def __init__(self, precision: Precision, shape: Shape, output: Number, workspace: Buffer) -> None:
+        scalar = _SCALARS[precision.sums]
+        self._one, self._zero, self._workspace = scalar(1), scalar(0), workspace
+        self._operation = _create("MatmulDesc", precision.compute, precision.sums.code)
         _call("MatmulDescSetAttribute", self._operation, _TRANSPOSE_A, byref(c_int(1)), c_size_t(4))
-        self._inputs, self._outputs = (
-            _create("MatrixLayout", number.code, c_uint64(rows), c_uint64(side), c_int64(rows))
-            for number, rows in ((precision.input, depth), (precision.output, side))
-        )
-        self._a, self._b, self._workspace = a, b, workspace
+        self._left = _layout(precision.left, shape.rows, shape.depth)
+        self._right = _layout(precision.right, shape.columns, shape.depth)
+        self._product = _layout(output, shape.columns, shape.rows)
         preference, found = _create("MatmulPreference"), c_int()
         room = c_uint64(workspace.size)
         _call("MatmulPreferenceSetAttribute", preference, _MAX_WORKSPACE, byref(room), c_size_t(8))
         self._algorithm = (c_uint64 * 16)()  # the heuristic's result starts with it
+        layouts = self._left, self._right, self._product, self._product
         _call(
             "MatmulAlgoGetHeuristic",
-            self._handle,
+            _handle(),
             self._operation,
-            self._inputs,
-            self._inputs,
-            self._outputs,
-            self._outputs,
+            *layouts,
             preference,
             1,
             self._algorithm,
@@ -74,17 +80,17 @@ class Matmul:
         if not found.value:
             raise Unsupported
 
-    def into(self, product: Buffer) -> None:
-        target = c_void_p(product.pointer), self._outputs
+    def run(self, left: Buffer, right: Buffer, product: Buffer) -> None:
+        target = c_void_p(product.pointer), self._product
         _call(
             "Matmul",
-            self._handle,
+            _handle(),
             self._operation,
             byref(self._one),
-            c_void_p(self._a.pointer),
-            self._inputs,
-            c_void_p(self._b.pointer),
-            self._inputs,
+            c_void_p(left.pointer),
+            self._left,
+            c_void_p(right.pointer),
+            self._right,
             byref(self._zero),
             *target,
             *target,

@@ -1,116 +1,118 @@
-"""The compute test: checked matmuls in each precision, then the same work on every SM."""
+"""The compute test on one GPU: what runs when, and for how long."""
 
 import time
-from collections import Counter
-from collections.abc import Callable
-from functools import partial
-from typing import Any
+from collections import deque
+from collections.abc import Mapping, Sequence
 
-import numpy as np
-
-from slurm_gpucheck.deep.checks.compute.cublas import Matmul, Unsupported
-from slurm_gpucheck.deep.checks.compute.precisions import BF16, FP16, OTHERS, Number, Precision
-from slurm_gpucheck.deep.checks.compute.results import ComputeResult, MatmulResult, SmResult
-from slurm_gpucheck.deep.gpu.device import Buffer, Device
+from slurm_gpucheck.deep.checks.compute import every_sm, matmuls, planting
+from slurm_gpucheck.deep.checks.compute.every_sm import UnitLoad
+from slurm_gpucheck.deep.checks.compute.load import Load
+from slurm_gpucheck.deep.checks.compute.matmuls import MatmulLoad
+from slurm_gpucheck.deep.checks.compute.precisions import BF16, FP16, OFTEN_WRONG, PRECISIONS
+from slurm_gpucheck.deep.checks.compute.results import Case, ComputeResult
+from slurm_gpucheck.deep.checks.compute.units import UNITS
+from slurm_gpucheck.deep.gpu.device import Device
 from slurm_gpucheck.deep.gpu.sampler import Sampler
 
-_TENSOR_SHARE = 0.7  # of the time; the other precisions share the rest
-_BATCH_SECONDS = 0.1
-_WORKSPACE = 32 << 20
-_SAMPLED = 32  # rows and columns of a first product that the CPU works out too
-_NO_SM = 1 << 32
+# Shares of the time. In a soak the units get less, as they draw the least power.
+_HEATING, _EACH_OFTEN_WRONG, _EACH_OTHER, _ALL_UNITS = 0.22, 0.10, 0.03, 0.29
+_ALL_UNITS_IN_A_SOAK = 0.10
+_MOST_SECONDS_IN_TURN = 6.0  # the rest of a longer run is a soak
+_REPLAY_SHARE = 0.05  # on top of the run's time, once cold and once hot
 
 
-def test(gpu: Device, seconds: float) -> ComputeResult:
-    """NVML is sampled while the tensor cores are busy."""
-    sampler = Sampler()
-    tensor = BF16 if gpu.capability >= BF16.capability else FP16
-    matmuls = {tensor.name: _sustain(gpu, tensor, seconds * _TENSOR_SHARE, sampler.sample)}
-    for precision in OTHERS:
-        if gpu.capability >= precision.capability:
-            try:
-                share = seconds * (1 - _TENSOR_SHARE) / len(OTHERS)
-                matmuls[precision.name] = _sustain(gpu, precision, share, lambda: None)
-            except Unsupported:
-                continue
-    return ComputeResult(tensor.name, matmuls, _every_sm(gpu), sampler.readings)
-
-
-def _sustain(gpu: Device, precision: Precision, seconds: float, sample: Callable[[], None]) -> MatmulResult:
-    side, depth = precision.side, precision.depth
-    # By the card's whole memory, so that like cards make like products.
-    while 16 * side * depth * precision.output.size > gpu.properties["totalGlobalMem"]:
-        side, depth = side // 2, depth // 2
+def test(gpu: Device, seconds: float, seed: int, kept: Sequence[Case]) -> ComputeResult:
     with gpu.scope():
-        a, b = (gpu.allocate(side * depth * precision.input.size) for _ in range(2))
-        first, product = (gpu.allocate(side * side * precision.output.size) for _ in range(2))
-        for seed, matrix in enumerate((a, b), 1):
-            gpu.over("fill", matrix, seed << 40, *precision.input.masks())
-        matmul = Matmul(precision, side, depth, a, b, gpu.allocate(min(_WORKSPACE, a.size)))
-        gpu.clear(first)
-        gpu.clear(product)
-        matmul.into(first)
-        error = _reference_error(gpu, precision, side, a, b, first)
+        return _Run(gpu, seed).result(seconds, kept)
 
-        def batch(count: int, spoil: bool = False) -> None:
-            for _ in range(count):
-                for _ in gpu.repeats():
-                    matmul.into(product)
-                if spoil:
-                    gpu.flip_bit(product.pointer + product.size // 2)
-                gpu.over("compare", product, first.pointer, gpu.errors.pointer)
 
-        once = gpu.timed(partial(batch, 1, gpu.fault == "wrong-product" and precision not in OTHERS))
-        count = max(1, min(200, int(_BATCH_SECONDS / once)))
-        products, busy = 0, 0.0
+class _Run:
+    def __init__(self, gpu: Device, seed: int) -> None:
+        self._seed, self._sms = seed, gpu.properties["multiProcessorCount"]
+        self._sampler, self._is_sampling = Sampler(), True
+        self._chores: matmuls.Chores = deque()
+        heating = BF16 if gpu.capability >= BF16.capability else FP16
+        others = [p for p in PRECISIONS if p is not heating and gpu.capability >= p.capability]
+        memory = matmuls.Memory.allocate(gpu, [heating, *others])
+        self._heater = MatmulLoad(gpu, heating, memory, self._chores, seed)
+        self._heater.must_spoil = gpu.fault == "wrong-product"
+        self._others = [MatmulLoad(gpu, precision, memory, self._chores, seed) for precision in others]
+        for load in (self._heater, *self._others):
+            load.prepare_meanwhile()
+        for kernel in ("fill", "compare", "digest"):
+            gpu.load(f"matrices.{kernel}")  # which must not be timed
+        self._planted = planting.faults_of(gpu.fault, self._sms, seed)
+        unit_memory = every_sm.Memory.allocate(gpu)
+        self._units = [UnitLoad(gpu, unit, unit_memory, self._planted, seed) for unit in UNITS]
+
+    def result(self, seconds: float, kept: Sequence[Case]) -> ComputeResult:
+        in_turn = min(seconds, _MOST_SECONDS_IN_TURN)
+        replayed = self._replay(kept, seconds * _REPLAY_SHARE)
+        self._share({self._heater: 1}, in_turn * _HEATING)
+        others = [load for load in self._others if load.is_supported]
+        if seconds > in_turn:
+            self._soak(others, seconds - in_turn)
+        for load in others:
+            load.tflops.clear()  # in a soak, one precision's speed depends on the others
+            self._share({load: 1}, in_turn * _share_of(load))
+        self._is_sampling = False
+        units = [load for load in self._units if load.is_supported]
+        self._share(dict.fromkeys(units, 1), in_turn * _ALL_UNITS)
+        self._replay(kept, seconds * _REPLAY_SHARE)
+        while self._chores:
+            self._chores.popleft()()
+        return ComputeResult(
+            tensor=self._heater.name,
+            matmuls={load.name: load.result() for load in (self._heater, *others)},
+            load=self._sampler.readings,
+            seed=self._seed,
+            sm_count=self._sms,
+            units={load.name: load.result() for load in units},
+            replayed=replayed,
+            planted=self._planted,
+        )
+
+    def _soak(self, others: Sequence[MatmulLoad], seconds: float) -> None:
+        """Every test takes short turns, so that the card stays at its power limit and each runs hot."""
+        units = [load for load in self._units if load.is_supported]
+        shares: dict[Load, float] = {self._heater: _HEATING}
+        shares |= {load: _share_of(load) for load in others}
+        shares |= dict.fromkeys(units, _ALL_UNITS_IN_A_SOAK / len(units))
+        heating_seconds = _MOST_SECONDS_IN_TURN * _HEATING
+        self._share(shares, seconds - heating_seconds)
+        self._heater.tflops.clear()
+        self._share({self._heater: 1}, min(seconds, heating_seconds))
+
+    def _share(self, shares: Mapping[Load, float], seconds: float) -> None:
+        """Always runs the load that is furthest behind its share of the time."""
         until = time.monotonic() + seconds
-        while not products or time.monotonic() < until:
-            busy += gpu.timed(partial(batch, count), sample)
-            products += count
-        wrong, examples = gpu.take_errors()
-        total = gpu.allocate(8)
-        gpu.clear(total)
-        gpu.over("digest", first, total.pointer)
-        digest = f"{int(gpu.read(*total)[0]):016x}"
-    return MatmulResult(
-        shape=(side, side, depth),
-        products=products,
-        seconds=busy,
-        digest=digest,
-        tflops=2 * side * side * depth * products / busy / 1e12,
-        wrong=wrong,
-        examples=examples,
-        error=error,
-        tolerance=precision.tolerance,
-    )
+        earlier = {load: load.seconds for load in shares}
+        for load in shares:
+            for _ in range(load.least_cases):
+                load.run_next(self._meanwhile)
+        while time.monotonic() < until:
+            behind = min(shares, key=lambda load: (load.seconds - earlier[load]) / shares[load])
+            behind.run_next(self._meanwhile)
+
+    def _replay(self, kept: Sequence[Case], seconds: float) -> list[tuple[Case, str]]:
+        """Each kept case over and over, as a fault may show in few of its runs."""
+        loads: list[MatmulLoad | UnitLoad] = [self._heater, *self._others, *self._units]
+        replayed = []
+        for case in kept:
+            for load in loads:
+                if (load.kind, load.name) == (case.kind, case.name) and load.is_supported:
+                    until = time.monotonic() + seconds / len(kept)
+                    replayed.append((case, load.run(case, self._meanwhile)))
+                    while time.monotonic() < until:
+                        load.run(case, self._meanwhile)
+        return replayed
+
+    def _meanwhile(self) -> None:
+        if self._is_sampling:
+            self._sampler.sample()
+        if self._chores:
+            self._chores.popleft()()
 
 
-def _reference_error(
-    gpu: Device, precision: Precision, side: int, a: Buffer, b: Buffer, product: Buffer
-) -> float:
-    """The largest error among sampled entries, against doubles on the CPU."""
-
-    def runs(matrix: Buffer, number: Number, places: Any) -> Any:
-        size = matrix.size // side
-        bits = [gpu.read(matrix.pointer + int(at) * size, size, f"u{number.size}") for at in places]
-        return number.values(np.stack(bits))
-
-    rows, columns = (np.random.default_rng(seed).choice(side, _SAMPLED, replace=False) for seed in (1, 2))
-    expected = runs(b, precision.input, columns) @ runs(a, precision.input, rows).T
-    found = runs(product, precision.output, columns)[:, rows]
-    error = np.abs(found - expected).max() / np.sqrt(np.mean(expected**2))
-    return float(np.nan_to_num(error, nan=1e30, posinf=1e30))
-
-
-def _every_sm(gpu: Device) -> SmResult:
-    count = gpu.properties["multiProcessorCount"]
-    blocks = 32 * count
-    with gpu.scope():
-        results = gpu.allocate(16 * blocks)
-        gpu.clear(results)
-        faulty = count // 2 if gpu.fault == "bad-sm" else _NO_SM
-        gpu.launch("same_work", blocks, results.pointer, 512, faulty)
-        found = gpu.read(*results).reshape(blocks, 2).tolist()
-    usual = Counter(result for _, result in found).most_common(1)[0][0]
-    wrong = sorted({sm for sm, result in found if result != usual})
-    return SmResult(count, len({sm for sm, _ in found}), f"{usual:016x}", wrong)
+def _share_of(load: MatmulLoad) -> float:
+    return _EACH_OFTEN_WRONG if any(load.name == p.name for p in OFTEN_WRONG) else _EACH_OTHER

@@ -1,54 +1,78 @@
-"""The number formats that `compute` multiplies in."""
+"""The number formats and the shapes that `compute` multiplies in."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 
 class Number(NamedTuple):
     code: int  # CUDA's
     size: int  # bytes
-    fraction_bits: int
+    exponent_bits: int  # none in an integer
+
+    @property
+    def fraction_bits(self) -> int:
+        return 8 * self.size - 1 - self.exponent_bits
 
     @property
     def bias(self) -> int:
-        return int(2 ** (8 * self.size - 2 - self.fraction_bits) - 1)
-
-    def masks(self) -> tuple[int, int]:
-        """For a word full of these numbers, between 1/8 and 2 in size: the bits that vary, and the rest."""
-        sign = 1 << (8 * self.size - 1)
-        free = sign | ((4 << self.fraction_bits) - 1)
-        fixed = ((self.bias - 3) & ~3) << self.fraction_bits
-        lanes = sum(1 << shift for shift in range(0, 64, 8 * self.size))
-        return free * lanes, fixed * lanes
-
-    def values(self, bits: Any) -> Any:
-        """An array of their bits as doubles, decoded without the library under test."""
-        wide = bits.astype("u8")
-        fraction = (wide & (2**self.fraction_bits - 1)) / 2.0**self.fraction_bits
-        exponent = ((wide >> self.fraction_bits) & (2 * self.bias + 1)).astype("i8")
-        sign = 1.0 - 2.0 * (wide >> (8 * self.size - 1))
-        return sign * (fraction + (exponent > 0)) * 2.0 ** (exponent.clip(1, 2 * self.bias) - self.bias)
+        return (1 << self.exponent_bits) // 2 - 1
 
 
-FLOAT32, FLOAT64, FLOAT16 = Number(0, 4, 23), Number(1, 8, 52), Number(2, 2, 10)
-BFLOAT16, FLOAT8 = Number(14, 2, 7), Number(28, 1, 3)
+FLOAT64, FLOAT32 = Number(1, 8, 11), Number(0, 4, 8)
+FLOAT16, BFLOAT16 = Number(2, 2, 5), Number(14, 2, 8)
+E4M3, E5M2 = Number(28, 1, 4), Number(29, 1, 5)
+INT32, INT8 = Number(10, 4, 0), Number(3, 1, 0)
+# cuBLAS's codes for the arithmetic.
+_IN_FP32, _IN_FP64, _IN_INT32, _IN_TF32 = 68, 70, 72, 77
+
+
+class Shape(NamedTuple):
+    """The left matrix has `rows` runs of `depth` numbers, and the right one has `columns` such runs."""
+
+    rows: int
+    columns: int
+    depth: int
+
+    @property
+    def operations(self) -> int:
+        return 2 * self.rows * self.columns * self.depth
 
 
 class Precision(NamedTuple):
     name: str
-    input: Number
-    output: Number
-    compute: int  # cuBLAS's code
+    left: Number
+    right: Number
+    sums: Number
+    output: Number  # of the shape that is timed; the others keep the sums, so that no rounding hides an error
+    compute: int
     capability: tuple[int, int]  # the least
-    tolerance: float  # of one entry, as a share of the entries' root mean square
+    tolerance: float  # of one entry, as a share of the size that its terms lead one to expect
     side: int
     depth: int  # long, so that comparing a product costs little beside making it
 
+    def shapes(self, memory: int) -> tuple[Shape, Shape, Shape]:
+        """A square that is timed, a narrow one, and one that fills no tile evenly.
 
-BF16 = Precision("bf16", BFLOAT16, BFLOAT16, 68, (8, 0), 0.05, 8192, 16384)
-FP16 = Precision("fp16", FLOAT16, FLOAT16, 68, (0, 0), 0.02, 8192, 8192)
-OTHERS = (
-    Precision("tf32", FLOAT32, FLOAT32, 77, (8, 0), 0.02, 8192, 8192),
-    Precision("fp32", FLOAT32, FLOAT32, 68, (0, 0), 1e-3, 4096, 4096),
-    Precision("fp64", FLOAT64, FLOAT64, 70, (0, 0), 1e-10, 4096, 4096),
-    Precision("fp8", FLOAT8, BFLOAT16, 68, (8, 9), 0.1, 8192, 16384),
+        They depend only on the card's whole memory, so that like cards make like products.
+        """
+        side, depth = self.side, self.depth
+        while 16 * side * depth * self.sums.size > memory:
+            side, depth = side // 2, depth // 2
+        ragged = Shape(side // 4 + 16, side // 2 + 16, depth // 2 + 16)
+        return Shape(side, side, depth), Shape(side, max(16, side // 8), depth // 2), ragged
+
+
+BF16 = Precision("bf16", BFLOAT16, BFLOAT16, FLOAT32, BFLOAT16, _IN_FP32, (8, 0), 0.05, 8192, 16384)
+FP16 = Precision("fp16", FLOAT16, FLOAT16, FLOAT32, FLOAT32, _IN_FP32, (0, 0), 0.02, 8192, 8192)
+# Faulty GPUs in the field passed the 16-bit types, and failed some of these four.
+OFTEN_WRONG = (
+    Precision("fp32", FLOAT32, FLOAT32, FLOAT32, FLOAT32, _IN_FP32, (0, 0), 1e-3, 4096, 4096),
+    Precision("fp64", FLOAT64, FLOAT64, FLOAT64, FLOAT64, _IN_FP64, (0, 0), 1e-10, 4096, 4096),
+    Precision("tf32", FLOAT32, FLOAT32, FLOAT32, FLOAT32, _IN_TF32, (8, 0), 0.02, 8192, 8192),
+    Precision("int8", INT8, INT8, INT32, INT32, _IN_INT32, (7, 5), 0, 8192, 16384),
 )
+# cuBLAS multiplies E5M2 only with E4M3, as a backward pass does.
+FP8_FORMS = (
+    Precision("fp8", E4M3, E4M3, FLOAT32, BFLOAT16, _IN_FP32, (8, 9), 0.1, 8192, 16384),
+    Precision("fp8_e5m2", E5M2, E4M3, FLOAT32, BFLOAT16, _IN_FP32, (8, 9), 0.1, 8192, 16384),
+)
+PRECISIONS = (BF16, *OFTEN_WRONG, FP16, *FP8_FORMS)

@@ -50,7 +50,7 @@ def test(gpu: Device, full: bool, seconds: float, hold: float) -> MemoryResult:
 
             return gpu.timed(march)
 
-        sweep(CONSTANT, 0, WRITE)  # untimed: it compiles the kernels
+        gpu.load("memory.march")  # which must not be timed
         busy, patterns = 0.0, 0
         for patterns, (kind, seed) in enumerate(_patterns(full, until), 1):
             for mode in _INVERSIONS:

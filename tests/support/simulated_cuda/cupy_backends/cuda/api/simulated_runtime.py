@@ -42,7 +42,8 @@ class Runtime:
                 raise self.CUDARuntimeError(46) from None
 
     def getDeviceProperties(self, number):
-        return {"major": 9, "minor": 0, "totalGlobalMem": 1 << 20, "multiProcessorCount": 4}
+        sizes = {"totalGlobalMem": 1 << 20, "l2CacheSize": 1 << 16, "sharedMemPerBlockOptin": 1 << 12}
+        return {"major": 9, "minor": 0, "multiProcessorCount": 4, **sizes}
 
     def memGetInfo(self):
         return int(8.1 * 2**20), 0
@@ -57,7 +58,8 @@ class Runtime:
         return pointer
 
     def free(self, pointer):
-        del self.buffers[pointer]
+        if pointer:
+            del self.buffers[pointer]
 
     def memcpy(self, target, source, size, kind):
         ctypes.memmove(target, source, size)

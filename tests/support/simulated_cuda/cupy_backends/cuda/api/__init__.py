@@ -1,0 +1,3 @@
+from cupy_backends.cuda.api.simulated_runtime import runtime
+
+__all__ = ["runtime"]
