@@ -1,11 +1,12 @@
-"""One planning pass against a bare `sinfo`, and how soon a node is back once its fault has gone."""
+"""The sweeper's passes against a bare `sinfo`, and how soon a node is back once its fault has gone."""
 
 import resource
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import Future
-from statistics import median
+from statistics import mean, median
 from types import SimpleNamespace
 
 from benchmarks.cluster import seconds, started
@@ -22,6 +23,9 @@ from slurm_gpucheck.sweeper.sweeper import Sweeper
 from tests.support import fleet
 from tests.support.cluster import BIN, wait_until
 
+TARGET = 1.8
+ON_NODES = ("test", "look", "evidence", "journal", "roll call")  # kinds of work
+
 
 class CountingRunner(Runner):
     calls = 0
@@ -31,22 +35,52 @@ class CountingRunner(Runner):
         return super().run(*words, **more)
 
 
-def measure_passes():
-    """Each pass is a new sweeper's, so it plans a full load of tests. Its pool starts none of them."""
-    site, pool = config.load(), SimpleNamespace(submit=lambda *_: Future())
-    runner = CountingRunner(site.section(SlurmSettings))
-    context = Context(site, CommandSlurm(runner), Archive(), Monitor(site))
-    passes, floors = [], []
-    for _ in range(runs := 21):
+class Planner(Sweeper):
+    """A sweeper that starts nothing on nodes, as they have no slurmd. Its other duties run inside the pass."""
+
+    def __init__(self, context, runs_duties):
+        super().__init__(context, SimpleNamespace(submit=lambda *_: Future()))
+        leave_pending = self.workers.start
+
+        def start(kind, job, *more):
+            if runs_duties and kind not in ON_NODES:
+                job(threading.Event())
+            else:
+                leave_pending(kind, job, *more)
+
+        self.workers.start = start
+
+
+def compare(label, one_pass, runner, runs, average):
+    runner.calls, passes, floors = 0, [], []
+    for _ in range(runs):
         floors.append(seconds(lambda: subprocess.check_output(["sinfo"])))
-        passes.append(seconds(Sweeper(context, pool).one_pass))
-    peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+        passes.append(seconds(one_pass))
+    ours, floor = 1000 * average(passes), 1000 * average(floors)
     print(
-        f"pass {1000 * median(passes):.0f} ms (the first {1000 * passes[0]:.0f}), "
-        f"sinfo {1000 * median(floors):.0f} ms, ratio {median(passes) / median(floors):.2f}; "
-        f"{runner.calls / runs:g} Slurm calls; {peak_mb:.0f} MB"
+        f"  {label}: {ours:.0f} ms against {floor:.0f} ms, ratio {ours / floor:.2f}; "
+        f"{runner.calls / runs:.1f} Slurm calls"
     )
-    assert len(context.archive.incidents()) == sum(node.out_of_service for node in context.slurm.nodes())
+
+
+def measure_passes():
+    site, skipped = config.load(), SimpleNamespace(seconds=0)
+    runner = CountingRunner(site.section(SlurmSettings))
+    slurm = CommandSlurm(runner)
+    context = Context(site, slurm, Archive(), Monitor(site), now=lambda: time.time() + skipped.seconds)
+    print(f"  the first pass, on a new history: {1000 * seconds(Planner(context, False).one_pass):.0f} ms")
+    compare("a pass that plans 64 tests", lambda: Planner(context, False).one_pass(), runner, 21, median)
+
+    running = Planner(context, True)
+    running.one_pass()  # it copies each reason to its node's Extra field, as a hook would have
+
+    def next_pass():
+        skipped.seconds += context.settings.interval_seconds
+        running.one_pass()
+
+    compare(f"a running sweeper's pass (target {TARGET} at 4,000 nodes)", next_pass, runner, 90, mean)
+    print(f"  peak memory {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3:.0f} MB")
+    assert len(context.archive.incidents()) == sum(node.out_of_service for node in slurm.nodes())
 
 
 def measure_returns():
@@ -76,5 +110,5 @@ elif __name__ == "__main__":
             result = cluster.run(
                 sys.executable, "-m", "benchmarks.sweeper", "passes", env={"PYTHONPATH": sys.path[0]}
             )
-            print(f"{nodes:,} nodes, {nodes // 10} drained: {result}")
+            print(f"{nodes:,} nodes, {nodes // 10} drained:\n  {result}")
     measure_returns()

@@ -62,7 +62,8 @@ class Metrics:
         """`now` is on the monotonic clock. The time since the last pass goes to the nodes that it saw out."""
         for cause, count in self._out_by_cause.items():
             self.node_seconds.labels(cause).inc(count * (now - self._last_pass))
-        out = [self.labels.of_drained(node) for node in nodes if node.out_of_service]
+        out_nodes = [node for node in nodes if node.out_of_service]
+        out = [self.labels.of_drained(node) for node in out_nodes]
         self._last_pass = now
         self._out_by_cause = Counter(cause for cause, _ in out)
         for cause in self._out_by_cause:
@@ -72,10 +73,10 @@ class Metrics:
             Withheld.parse(node.comment) for node in nodes if node.comment and not node.out_of_service
         ]
         held_back = [self.labels.of_withheld(comment) for comment in comments if comment]
-        reasons = [(node, node.our_reason) for node in nodes if node.our_reason]
+        reasons = [node.our_reason for node in out_nodes]
         to_repair = [
-            self.labels.of_drained(node)[:1]
-            for node, reason in reasons
+            (cause,)
+            for (cause, _), reason in zip(out, reasons, strict=True)
             if reason and reason.needs_a_person and not (reason.is_a_persons_hold or reason.awaits_sign_off)
         ]
         # The list is replaced whole, so that a scrape sees one pass.

@@ -15,6 +15,7 @@ from slurm_gpucheck.slurm.model import (
     Partition,
     Reservation,
     StepRequest,
+    Topology,
 )
 from slurm_gpucheck.slurm.site_config import SiteConfig
 
@@ -76,8 +77,8 @@ class Slurm(Protocol):
         A partition can have a topology of its own. Without one, this is the cluster's default.
         """
 
-    def islands(self, partition: str = "") -> dict[str, str]:
-        """Each block or separate tree of switches, with its host list. A small job cannot span two."""
+    def topology(self, name: str = "") -> Topology:
+        """The one that a partition names as its own, or with no name the cluster's default."""
 
     def names_of_this_host(self) -> list[str]:
         """The nodes that slurm.conf places on this machine."""

@@ -16,6 +16,7 @@ _NOT_READY = frozenset(
     "completing not_responding no_respond fail invalid invalid_reg reboot_requested reboot_issued reboot "
     "power_down powered_down powering_down powering_up power_up".split()
 )
+_SILENT = _NOT_READY - {"completing", "reboot_requested"} | {"down", "future"}
 
 
 class Node(NamedTuple):
@@ -42,7 +43,7 @@ class Node(NamedTuple):
     @property
     def answers(self) -> bool:
         """Whether its slurmd can be expected to start a task."""
-        return self.states.isdisjoint(_NOT_READY - {"completing", "reboot_requested"} | {"down", "future"})
+        return self.states.isdisjoint(_SILENT)
 
     @property
     def is_powered_down(self) -> bool:
@@ -108,6 +109,13 @@ class Partition(NamedTuple):
     max_mib_per_cpu: int | None = None
     saves_power: bool = False  # it has a SuspendTime of its own
     topology: str = ""  # the name of its own, from Slurm 25.05
+
+
+class Topology(NamedTuple):
+    """Host lists, by name. Both are empty if Slurm has no topology."""
+
+    switches: dict[str, str] = {}  # each leaf switch or block
+    islands: dict[str, str] = {}  # each block or separate tree of switches; a small job cannot span two
 
 
 class NodeSize(NamedTuple):

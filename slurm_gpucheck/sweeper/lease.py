@@ -16,13 +16,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+import psutil
+
 from slurm_gpucheck.model.errors import GpucheckError, SlurmError
 from slurm_gpucheck.slurm.interface import Slurm
 from slurm_gpucheck.slurm.model import RESERVATION_PREFIX, Reservation
 
 _PREFIX = f"{RESERVATION_PREFIX}sweeper."
 _NAME = re.compile(rf"{re.escape(_PREFIX)}([\w-]+)\.(\w+)\.(\d+)\.(\d+)")
-_RENEW_AFTER = 0.2  # of the lease's length
+_RENEW_AFTER = 0.4  # of the lease's length; each renewal is a line in slurmctld's log
 _TRUSTED_FOR = 0.5  # the rest is for a write that is under way
 
 
@@ -48,10 +50,9 @@ class Holder(NamedTuple):
         if self.pid_space != _own_pid_space():
             return None
         try:
-            state = Path(f"/proc/{self.pid}/stat").read_text().rpartition(")")[2].split()[0]
-        except OSError:
+            return psutil.Process(self.pid).status() not in (psutil.STATUS_ZOMBIE, psutil.STATUS_DEAD)
+        except psutil.NoSuchProcess:
             return False
-        return state not in ("Z", "X")
 
 
 def holders(reservations: Iterable[Reservation]) -> dict[Holder, Reservation]:

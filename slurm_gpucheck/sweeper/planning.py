@@ -59,7 +59,8 @@ def obstacle(node: Node, reserved: Mapping[str, Reservation]) -> str:
         return "repair it and restart slurmd: Slurm finds less on it than slurm.conf promises"
     if node.is_powered_down or "powering_up" in node.states:
         return "wake it from Slurm's power saving, then test"
-    if not node._replace(states=node.states - {"down"}).answers:
+    as_if_up = node._replace(states=node.states - {"down"}) if "down" in node.states else node
+    if not as_if_up.answers:
         return "wait until it answers"
     return "" if node.idle or "down" in node.states else "wait for its jobs to end"
 
@@ -130,17 +131,18 @@ def suite_for(nodes: Sequence[Node], at: Situation) -> Batch:
     return Batch(tuple(nodes), tuple(check for check in at.checks.deep if check in at.checks.suite))
 
 
-def overdue(
-    idle: Iterable[Node],
-    tested: Mapping[str, float],
-    wanted: Collection[str],
-    at: Situation,
-    placement: Placement,
-) -> Batch | None:
-    """Idle nodes whose last test is old, the oldest first, where no job is waiting."""
+def overdue(idle: Iterable[Node], tested: Mapping[str, float], at: Situation) -> list[Node]:
+    """The nodes whose last test is old, the oldest first."""
     oldest_allowed = at.now - at.settings.idle_test_hours * 3600
-    old = [n for n in idle if tested.get(n.name, 0) < oldest_allowed and set(n.partitions).isdisjoint(wanted)]
-    old.sort(key=lambda node: tested.get(node.name, 0))
+    old = [node for node in idle if tested.get(node.name, 0) < oldest_allowed]
+    return sorted(old, key=lambda node: tested.get(node.name, 0))
+
+
+def idle_test(
+    overdue_nodes: Sequence[Node], wanted: Collection[str], at: Situation, placement: Placement
+) -> Batch | None:
+    """A test of the first like nodes, outside the partitions where a job is waiting."""
+    old = [node for node in overdue_nodes if set(node.partitions).isdisjoint(wanted)]
     if not old:
         return None
     like = [node for node in old if _kind(node, placement) == _kind(old[0], placement)]

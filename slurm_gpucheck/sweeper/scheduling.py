@@ -96,8 +96,12 @@ def _overdue(view: View, placement: Placement) -> list[Batch]:
     tested = context.archive.read(lambda history: history.notes(TESTED), None)
     if not idle or tested is None or context.archive.trouble:
         return []
+    at = at._replace(now=view.workers.horizon or at.now)
+    overdue = planning.overdue(idle, tested, at)
+    if not overdue:
+        return []
     wanted = planning.wanted_partitions(context.slurm.pending_jobs())
-    batch = planning.overdue(idle, tested, wanted, at._replace(now=view.workers.horizon or at.now), placement)
+    batch = planning.idle_test(overdue, wanted, at, placement)
     return [batch] if batch else []
 
 

@@ -14,7 +14,7 @@ from slurm_gpucheck.sweeper.context import Context
 from slurm_gpucheck.sweeper.situation import Situation, Step
 from slurm_gpucheck.sweeper.storm_alarm import StormAlarm
 from slurm_gpucheck.sweeper.view import Amendment, View
-from slurm_gpucheck.sweeper.workers import IDLE_TEST, RECOVERY, SUSPECT_TEST, TEST, Work, Workers
+from slurm_gpucheck.sweeper.workers import IDLE_TEST, RECOVERY, SUSPECT_TEST, TEST, Workers
 from slurm_gpucheck.system.hostlist import expand
 
 _RECOVERY_RETRY_SECONDS = 5.0
@@ -113,18 +113,20 @@ class Sweeper:
         return incidents
 
     def _stop_unwanted(self, nodes: Mapping[str, Node], at: Situation) -> None:
+        """At a pause, when people have taken all of a test's nodes, or when a job wants an idle test's."""
+        idle_tests = []
         for work in self.workers.running:
-            if work.kind in (TEST, IDLE_TEST, SUSPECT_TEST) and self._is_unwanted(work, nodes, at):
+            if work.kind not in (TEST, IDLE_TEST, SUSPECT_TEST):
+                continue
+            own = [nodes[name] for name in work.nodes if name in nodes]
+            if at.overrides.paused or (own and all(map(_is_with_a_person, own))):
                 work.stop.set()
-
-    def _is_unwanted(self, test: Work, nodes: Mapping[str, Node], at: Situation) -> bool:
-        """At a pause, when people have taken all of its nodes, or when a job wants an idle test's."""
-        own = [nodes[name] for name in test.nodes if name in nodes]
-        if at.overrides.paused or (own and all(map(_is_with_a_person, own))):
-            return True
-        if test.kind != IDLE_TEST or not own:
-            return False
-        return not planning.wanted_partitions(self.context.slurm.pending_jobs()).isdisjoint(own[0].partitions)
+            elif work.kind == IDLE_TEST and own:
+                idle_tests.append((work, own[0].partitions))
+        wanted = planning.wanted_partitions(self.context.slurm.pending_jobs()) if idle_tests else set()
+        for work, partitions in idle_tests:
+            if not wanted.isdisjoint(partitions):
+                work.stop.set()
 
 
 def _is_over(step: Step) -> bool:

@@ -14,7 +14,7 @@ from slurm_gpucheck.model.results import Action, Finding, Report, Status
 from slurm_gpucheck.remote.fast_checks import FastChecks
 from slurm_gpucheck.remote.steps import Cancelled
 from slurm_gpucheck.remote.task import Answer
-from slurm_gpucheck.slurm.model import Job, Node, Reservation
+from slurm_gpucheck.slurm.model import Job, Node, Reservation, Topology
 from slurm_gpucheck.sweeper.node_tasks import NodeEvidence, ReadEvidence, ReadJournal
 from slurm_gpucheck.sweeper.remedies.reset import ResetGpus
 
@@ -203,11 +203,8 @@ class ModelledSlurm:
     def partitions(self):
         return []
 
-    def switches(self, partition):
-        return {}
-
-    def islands(self, partition):
-        return {}
+    def topology(self, name):
+        return Topology()
 
     def drain_script(self, names, reason):
         return ""

@@ -5,7 +5,7 @@ import re
 
 from slurm_gpucheck.model.errors import SlurmError
 from slurm_gpucheck.slurm.commands.base import Commands, Row, host_names
-from slurm_gpucheck.slurm.model import Location, Partition
+from slurm_gpucheck.slurm.model import Location, Partition, Topology
 from slurm_gpucheck.slurm.site_config import SiteConfig
 
 
@@ -32,13 +32,17 @@ class ClusterCommands(Commands):
         return [_partition(record) for record in self._show("partition") if "PartitionName" in record]
 
     def switches(self, partition: str = "") -> dict[str, str]:
-        records = self._topology(partition)
-        return {_name(record): record["Nodes"] for record in records if record.get("Level", "0") == "0"}
+        own_topologies = {found.name: found.topology for found in self.partitions()} if partition else {}
+        return self.topology(own_topologies.get(partition, "")).switches
 
-    def islands(self, partition: str = "") -> dict[str, str]:
-        records = self._topology(partition)
-        children = {name for record in records for name in host_names(record.get("Switches", ""))}
-        return {_name(record): record["Nodes"] for record in records if _name(record) not in children}
+    def topology(self, name: str = "") -> Topology:
+        shown = self._show("topology", name) if name else self._show("topology")
+        records = [record for record in shown if _name(record) and record.get("Nodes")]
+        children = {child for record in records for child in host_names(record.get("Switches", ""))}
+        return Topology(
+            switches={_name(each): each["Nodes"] for each in records if each.get("Level", "0") == "0"},
+            islands={_name(each): each["Nodes"] for each in records if _name(each) not in children},
+        )
 
     def names_of_this_host(self) -> list[str]:
         return self.runner.run("scontrol", "show", "aliases").split()
@@ -50,15 +54,6 @@ class ClusterCommands(Commands):
 
     def has_job_option(self, option: str) -> bool:
         return option in self.runner.run("sbatch", "--help")
-
-    def _topology(self, partition: str) -> list[Row]:
-        """The switches or blocks that hold nodes."""
-        own = []
-        if partition:
-            own = [
-                found.topology for found in self.partitions() if found.name == partition and found.topology
-            ]
-        return [record for record in self._show("topology", *own) if _name(record) and record.get("Nodes")]
 
 
 def _name(record: Row) -> str:

@@ -4,7 +4,8 @@ import shlex
 from collections.abc import Sequence
 
 from slurm_gpucheck.model.errors import SlurmError
-from slurm_gpucheck.slurm.commands.base import Commands, Row, host_list, host_names, unix_time
+from slurm_gpucheck.slurm.commands.base import Commands, Row, host_list, unix_time
+from slurm_gpucheck.slurm.commands.node_list import names_in
 from slurm_gpucheck.slurm.model import Node, NodeSize
 
 _FIELDS = "NodeList StateComplete Reason User TimeStamp Comment PartitionName Available Gres Extra".split()
@@ -84,17 +85,9 @@ def _nodes_of(rows: Sequence[Row]) -> list[Node]:
         states = frozenset(row["StateComplete"].lower().split("+"))
         since = unix_time(row["TimeStamp"])
         partition = (row["PartitionName"],) if row["Available"] == "up" else ()
-        for name in host_names(row["NodeList"]):
-            earlier = found[name].partitions if name in found else ()
-            found[name] = Node(
-                name,
-                states,
-                row["Reason"],
-                row["User"],
-                since,
-                row["Comment"],
-                earlier + partition,
-                row["Gres"],
-                row["Extra"],
-            )
+        reason, user, comment = row["Reason"], row["User"], row["Comment"]
+        gres, extra = row["Gres"], row["Extra"]
+        for name in names_in(row["NodeList"]):
+            partitions = found[name].partitions + partition if name in found else partition
+            found[name] = Node(name, states, reason, user, since, comment, partitions, gres, extra)
     return list(found.values())
