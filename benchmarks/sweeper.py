@@ -36,7 +36,7 @@ class CountingRunner(Runner):
 
 
 class Planner(Sweeper):
-    """A sweeper that starts nothing on nodes, as they have no slurmd. Its other duties run inside the pass."""
+    """It starts nothing on nodes, as they have no slurmd. Its other duties can run inside the pass."""
 
     def __init__(self, context, runs_duties):
         super().__init__(context, SimpleNamespace(submit=lambda *_: Future()))
@@ -69,7 +69,13 @@ def measure_passes():
     slurm = CommandSlurm(runner)
     context = Context(site, slurm, Archive(), Monitor(site), now=lambda: time.time() + skipped.seconds)
     print(f"  the first pass, on a new history: {1000 * seconds(Planner(context, False).one_pass):.0f} ms")
-    compare("a pass that plans 64 tests", lambda: Planner(context, False).one_pass(), runner, 21, median)
+
+    def planning_pass():
+        new = Planner(context, False)
+        new.one_pass()
+        assert new.workers.is_running("test"), "Slurm has noticed that the nodes have no slurmd"
+
+    compare("a new sweeper's pass, which plans a full load of tests", planning_pass, runner, 21, median)
 
     running = Planner(context, True)
     running.one_pass()  # it copies each reason to its node's Extra field, as a hook would have

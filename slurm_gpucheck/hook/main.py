@@ -9,6 +9,7 @@ import sys
 import time
 
 from slurm_gpucheck import vendors
+from slurm_gpucheck.node import skimming
 from slurm_gpucheck.system.child import Child, Send
 
 PHASES = ("prolog", "epilog", "periodic")
@@ -50,7 +51,10 @@ def _is_a_check_of_ours() -> bool:
 
 
 def _work(phase: str, started: float, send: Send) -> None:
-    readers = vendors.start_readers_for_prolog(()) if phase == "prolog" else vendors.start_readers()
+    if phase == "prolog":
+        readers = vendors.start_readers_for_prolog(skimming.addresses_to_skim())
+    else:
+        readers = vendors.start_readers()
     try:
         from slurm_gpucheck.hook.run import run_hook
 

@@ -9,6 +9,7 @@ never be read as one of the fields after it.
 import re
 import time
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import NamedTuple
 
 from slurm_gpucheck.model.results import Action, Finding, Report, Status
@@ -26,6 +27,7 @@ MAINTENANCE = "maintenance"  # a rolling reboot
 PLANNED = (BURN_IN, MAINTENANCE)  # work that is no fault; each word also stands for its reason's check
 
 STILL_LATCHED = "(faults still latched)"  # opens the text of a release that could not reach its node
+_ACTIONS = {action.value: action for action in Action}
 _ADDED_BY_SLURM = " : "  # as in " : reboot issued"
 _CHECK_AT_END = re.compile(r"(.*) \[([^\s\[\]]+)\](?: : [^\[\]]*)?", re.DOTALL)
 _OUT_SINCE_AT_END = re.compile(r"; out since (\d{4}-\d\d-\d\d \d\d:\d\d)\Z")
@@ -74,6 +76,7 @@ class Reason(NamedTuple):
         return written
 
     @classmethod
+    @lru_cache(maxsize=16_384)  # each pass of the sweeper asks about every drained node, several times
     def parse(cls, written: str) -> "Reason | None":
         """None for anyone else's reason. What Slurm has appended is dropped."""
         if not written.startswith(PREFIX):
@@ -113,7 +116,7 @@ class Reason(NamedTuple):
 
     @property
     def action(self) -> Action | None:
-        return next((action for action in Action if action.value == self.word), None)
+        return _ACTIONS.get(self.word)
 
     @property
     def owed(self) -> frozenset[str]:
@@ -162,7 +165,9 @@ class Reason(NamedTuple):
 
     def says_the_same_as(self, other: "Reason") -> bool:
         """Whatever their debts and dates."""
-        return (self.word, self.check, self.plain_text) == (other.word, other.check, other.plain_text)
+        if (self.word, self.check) != (other.word, other.check):
+            return False
+        return self.text == other.text or self.plain_text == other.plain_text
 
 
 def _far_end_of(report: Report, lead: Finding) -> tuple[int, ...] | None:

@@ -2,6 +2,7 @@
 
 import os
 import time
+from contextlib import closing, suppress
 from typing import NamedTuple
 
 from slurm_gpucheck import vendors
@@ -10,7 +11,7 @@ from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.general import GateSettings
 from slurm_gpucheck.config.profiles import Profile
 from slurm_gpucheck.model.results import Finding, GpuIdentity, Report, Status
-from slurm_gpucheck.model.snapshot import Snapshot
+from slurm_gpucheck.model.snapshot import KernelLog, Snapshot
 from slurm_gpucheck.node import (
     confirmation,
     host_reading,
@@ -19,14 +20,16 @@ from slurm_gpucheck.node import (
     journal,
     last_healthy,
     runtime_trial,
+    skimming,
     state,
     tracking,
 )
 from slurm_gpucheck.node.gather import INVENTORY, Gatherer, chosen_profile, with_host_rules
-from slurm_gpucheck.node.log_tracking import track_kernel_log
+from slurm_gpucheck.node.log_tracking import log_reader, track_kernel_log
 from slurm_gpucheck.node.profile_choice import Hardware, choose
 from slurm_gpucheck.node.state_format import NodeState
-from slurm_gpucheck.probes import processes
+from slurm_gpucheck.probes import kmsg, processes
+from slurm_gpucheck.system import sysfs
 from slurm_gpucheck.system.locations import node_name
 from slurm_gpucheck.vendors import registry
 
@@ -35,6 +38,7 @@ GPU_HOLD = "gpu-hold"  # the check that fails when Slurm gives a held GPU to a j
 HELD_GPUS = "held-gpus.json"  # a file of the node's state, if a GPU was ever held
 _DEEP_SECONDS = 90.0  # enough for NVML and CUDA to start eight GPUs without persistence mode
 _INVENTORY_SECONDS = 60.0
+_EARLY_LOG_SECONDS = 0.5
 
 
 class Outcome(NamedTuple):
@@ -66,7 +70,15 @@ def run_checks(
         from slurm_gpucheck.node import slow_programs
 
         finish_slow_programs = slow_programs.start(runner, deadline)
+    log, news = log_reader(earlier.cursor, bus), KernelLog()
+    if bus or profile.gpus:  # while the GPUs are being read, and before the state is locked
+        news = log.read(_EARLY_LOG_SECONDS).log
     node = gatherer.read(readers, bus)
+    if not skimming.is_enough(node, job_tracking.current_job(phase), _noted_order(), news):
+        full = gatherer.read(vendors.start_readers(), bus, is_second_look=True)
+        node = node._replace(
+            driver=full.driver, gpus=full.gpus, processes=full.processes, slurm_order=full.slurm_order
+        )
     steps = None if phase in ("prolog", "epilog") else processes.read_steps()
     tries_runtime = runner.modes[runtime_trial.CHECK] != "off" and runtime_trial.is_due(
         job_tracking.with_jobs(earlier, node, steps), earlier.runtime_in_doubt
@@ -74,7 +86,7 @@ def run_checks(
     if tries_runtime:
         node = node._replace(runtime=registry.start_runtime(node, gatherer.request()))
 
-    with state.locked() as stored:
+    with closing(log), state.locked() as stored:
         memory = stored.state
         memory.profile, memory.host_lists = profile.name, earlier.host_lists
         memory.gres, memory.vendor_notes = earlier.gres, memory.vendor_notes | earlier.vendor_notes
@@ -82,11 +94,14 @@ def run_checks(
         if tries_runtime:
             memory.runtime_in_doubt = bool(node.runtime and node.runtime.fault)
         overlapped = began < memory.saved_at <= time.monotonic()
-        node = _with_memory(memory, node, profile, settings, overlapped, steps)
+        node = _with_memory(memory, node, profile, settings, overlapped, steps, log)
         findings = runner.judge(node, profile)
         has_settled = node.uptime >= settings.boot_grace_seconds
-        if (has_settled or memory.last_healthy is None) and last_healthy.is_healthy(node, findings):
+        is_healthy = last_healthy.is_healthy(node, findings)
+        if is_healthy and (has_settled or memory.last_healthy is None):
             memory.last_healthy = last_healthy.of(node)
+        all_is_well = is_healthy and all(finding.status is not Status.UNKNOWN for finding in findings)
+        _note_order(skimming.note_for(node) if all_is_well else "")
         findings = _with_gpu_holds(findings, node, profile)
         if phase != "deep":
             confirmation.count_streaks(findings, runner.sustained(), memory, overlapped)
@@ -157,6 +172,16 @@ def report_of(node: Snapshot, findings: list[Finding]) -> Report:
     return Report(node.node, tuple(findings), gpus=cards, boot_id=node.boot_id, domain=node.domain)
 
 
+def _noted_order() -> str:
+    return sysfs.text(state.current_path_of(skimming.NOTE)) or ""
+
+
+def _note_order(note: str) -> None:
+    if note != _noted_order():
+        with suppress(OSError):  # the state cannot be saved either, which the report says
+            state.write_text(skimming.NOTE, note)
+
+
 def _with_gpu_holds(findings: list[Finding], node: Snapshot, profile: Profile) -> list[Finding]:
     if not os.path.exists(state.current_path_of(HELD_GPUS)):
         return findings
@@ -172,13 +197,14 @@ def _with_memory(
     settings: GateSettings,
     overlapped: bool,
     steps: processes.Steps | None,
+    log: kmsg.LogReader | None = None,
 ) -> Snapshot:
     """Folds the reading into the node's state, and returns it with what the state knows."""
     job = job_tracking.current_job(node.phase)
     if node.pci or node.gpus or profile.name or profile.gpus:
-        node = node._replace(kernel=track_kernel_log(memory, node, job))
+        node = node._replace(kernel=track_kernel_log(memory, node, job, log))
     elif profile.host_rules:  # a CPU node: it may well be a container, with no log of its own
-        node = node._replace(kernel=track_kernel_log(memory, node, job)._replace(problem=None))
+        node = node._replace(kernel=track_kernel_log(memory, node, job, log)._replace(problem=None))
     node = host_tracking.track_host(memory, node)
     risen = tracking.track_counters(memory, node, settings.boot_grace_seconds, overlapped)
     tracking.track_cards(memory, node)

@@ -27,6 +27,9 @@ def track_job(state: NodeState, node: Snapshot, job: Job, risen: dict[str, int])
     counters = {key: count for key, count in counters_of(node).items() if count}
     record = state.jobs.pop(job.id, None)
     if node.phase == "prolog":
+        skimmed = tuple(f"{gpu.address}/" for gpu in node.gpus if gpu.skimmed)
+        last_read = {key: count for key, (count, _) in state.counters.items() if key.startswith(skimmed)}
+        counters |= {key: count for key, count in last_read.items() if count}
         state.jobs[job.id] = JobRecord(job.gpus, counters=counters, seen=node.uptime)
     else:
         if record and not record.ended:

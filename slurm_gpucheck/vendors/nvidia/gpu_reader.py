@@ -78,6 +78,7 @@ class GpuReader:
             self.errors["Handle"] = error.value
         else:
             is_skimmed = self.read_address() in skimmed_addresses
+            self.found["skimmed"] = is_skimmed
             self.read_each(_PLAIN)
             self.read_memory()
             self.read_modes()
