@@ -42,7 +42,7 @@ __device__ inline u32 opaque(u32 word) { return PTX("mov.b32 %0, %1;", word); }
 // Where a tile of 256 bytes is in shared memory, and that its two halves lie 128 bytes apart.
 __device__ inline u64 tile_descriptor(const u32* tile) {
     u64 address = __cvta_generic_to_shared(tile);
-    return ((address & 0x3ffff) >> 4) | (8ull << 16) | (16ull << 32);
+    return ((address & 0x3ffff) >> 4) | (8ull << 16) | (8ull << 32);
 }
 
 // Tensor cores see what a thread wrote to shared memory only after this, and a barrier.
