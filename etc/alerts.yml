@@ -40,7 +40,7 @@ groups:
         for: 30m
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} node(s) wait for a person because of {{ $labels.cause }}."
+          summary: "Nodes that wait for a person because of {{ $labels.cause }}: {{ $value }}."
           description: "`gpucheck status` names them, and `gpucheck why NODE` says what to do."
 
       - alert: GpucheckFaultsWithheld
@@ -49,7 +49,7 @@ groups:
         for: 1h
         labels: {severity: warning}
         annotations:
-          summary: "{{ $value }} node(s) that fail {{ $labels.cause }} still take jobs ({{ $labels.why }})."
+          summary: "Nodes that fail {{ $labels.cause }} but still take jobs: {{ $value }} ({{ $labels.why }})."
           description: "`gpucheck status` lists them."
 
       - alert: GpucheckPausedForLong

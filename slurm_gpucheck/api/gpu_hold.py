@@ -15,7 +15,7 @@ from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.model.gpu_hold import GpuHold
 from slurm_gpucheck.model.reason import HELD, Reason
 from slurm_gpucheck.model.results import Action
-from slurm_gpucheck.model.text import clock
+from slurm_gpucheck.model.text import clock, counted
 from slurm_gpucheck.remote.steps import Steps
 from slurm_gpucheck.remote.task import R, Task
 from slurm_gpucheck.slurm.interface import Slurm
@@ -61,7 +61,9 @@ def hold_gpu(
     elif problem:
         outlook = f"The node takes no new job for now, as {problem}. The sweeper opens it as soon as it can"
     else:
-        outlook = f"Jobs get the other {target.gpus - len(others) - 1}; none can get the whole node"
+        outlook = (
+            f"Jobs can still get {counted(target.gpus - len(others) - 1, 'GPU')}, but not the whole node"
+        )
     result = Overruling(Kind.GPU_HELD, f"{text}. {outlook}", who(), why, (target.name,))
     return recorded(result, [_event(result, hold, text)])
 

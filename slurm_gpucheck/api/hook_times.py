@@ -65,7 +65,7 @@ def hook_times(nodes: Hosts = (), *, since: float = 0.0, config: Config | None =
         share = names[first : first + _NODES_IN_A_STEP]
         for name, answer in steps.each(share, ReadHookTimes(since), _SECONDS).items():
             if not answer.value:
-                not_known[name] = answer.problem or "it has no run of a hook on record"
+                not_known[name] = answer.problem or "no run of a hook is on record"
             for phase, seconds in (answer.value or {}).items():
                 by_phase[phase][name] = seconds
     return HookTimes([_summary(phase, by_phase[phase]) for phase in PHASES if phase in by_phase], not_known)

@@ -10,9 +10,9 @@ from typing import cast
 import click
 
 from slurm_gpucheck import __version__
+from slurm_gpucheck.cli.output import notice
 from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.model.results import SCHEMA, Status
-from slurm_gpucheck.model.text import one_line
 
 # Command -> its module in this package, where a function of the command's name defines it.
 COMMANDS = {
@@ -49,6 +49,23 @@ COMMANDS = {
     # Hidden: what the controlling side starts on nodes through Slurm.
     "node-task": "node_task",
 }
+# How --help groups the commands. One that is not named here comes last.
+_TOPICS = {
+    "Find out what is wrong": ("status", "why", "job", "history"),
+    "Take nodes out, and bring them back": (
+        "hold",
+        "release",
+        "reboot",
+        "burn-in",
+        "silence",
+        "pause",
+        "sweep",
+    ),
+    "Test": ("check", "deep", "scan", "configcheck", "baseline", "parse"),
+    "Report": ("stats", "report", "acceptance", "bundle", "hook-times"),
+    "Set up": ("demo", "install", "doctor", "learn", "import", "validate", "checks", "notify"),
+}
+_LONGEST_SUMMARY = 200
 
 
 def _use_config(ctx: click.Context, param: click.Parameter, path: str | None) -> None:
@@ -63,7 +80,7 @@ _CONFIG_OPTION = click.Option(
     metavar="FILE",
     callback=_use_config,
     expose_value=False,
-    help="Read this config on this host. Other nodes keep their own.",
+    help="Use this config, on this host only.",
 )
 
 
@@ -82,6 +99,19 @@ class LazyGroup(click.Group):
             if _CONFIG_OPTION not in each.params:
                 each.params.append(_CONFIG_OPTION)
         return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        others = [name for name in COMMANDS if not any(name in names for names in _TOPICS.values())]
+        name_width = max(map(len, COMMANDS))
+        for topic, names in (*_TOPICS.items(), ("Other", others)):
+            rows = []
+            for name in names:
+                command = self.get_command(ctx, name)
+                if command and not command.hidden:
+                    rows.append((name.ljust(name_width), command.get_short_help_str(_LONGEST_SUMMARY)))
+            if rows:
+                with formatter.section(topic):
+                    formatter.write_dl(rows)
 
 
 @click.group(cls=LazyGroup, params=[_CONFIG_OPTION], context_settings={"help_option_names": ["-h", "--help"]})
@@ -111,11 +141,11 @@ def _run() -> int:
     except click.Abort:
         click.echo("gpucheck: interrupted", err=True)
     except GpucheckError as error:
-        click.echo(f"gpucheck: {one_line(str(error))}", err=True)
+        notice(str(error))
         _print_unknown(str(error))
     except UnicodeEncodeError as error:
         message = f"{error.object!a:.60} cannot be written as {error.encoding} text"
-        click.echo(f"gpucheck: {message}", err=True)
+        notice(message)
         _print_unknown(message)
     except OSError as error:
         _report_os_error(error)
@@ -129,7 +159,7 @@ def _report_os_error(error: OSError) -> None:
     """A full disk or a closed pipe is no bug, so it gets no traceback."""
     if not isinstance(error, BrokenPipeError):
         message = f"{error.filename or 'cannot read or write'}: {error.strerror or error}"
-        click.echo(f"gpucheck: {one_line(message)}", err=True)
+        notice(message)
         _print_unknown(message)
     _discard_output()
 

@@ -12,10 +12,15 @@ from slurm_gpucheck.system.hostlist import fold
 
 @click.command()
 @click.argument("nodes", default="")
-@click.option("--output", "-o", type=Path, default="gpucheck-acceptance.html", show_default=True)
+@click.option(
+    "--output", "-o", type=Path, default="gpucheck-acceptance.html", show_default=True, help="The page."
+)
 @json_option
 def acceptance(nodes: str, output: Path, as_json: bool) -> None:
-    """Write a printable report on the latest burn-in of NODES, with each figure against its limit."""
+    """Write a printable report of a burn-in.
+
+    It covers the latest burn-in of NODES, or of all nodes, with each figure against its limit.
+    """
     result = api.acceptance(nodes, output)
     if as_json:
         print_json(result.to_json())

@@ -21,7 +21,7 @@ _HEADINGS = ("STATUS", "FIGURE", "NODES", "ON", "EXPECTED", "MEASURED", "UNIT", 
 
 @click.group()
 def baseline() -> None:
-    """Save a baseline from a scan's results, or compare results with one."""
+    """Save a scan's figures, or compare a scan with saved ones."""
 
 
 @baseline.command()
@@ -51,7 +51,10 @@ def save(results: Path, file: Path, tolerance: float | None, as_json: bool) -> N
 @_TOLERANCE
 @json_option
 def compare(results: Path, file: str | None, tolerance: float | None, as_json: bool) -> None:
-    """Compare RESULTS with the baseline FILE, ours or Bobber's; by default the site's. A miss exits 2."""
+    """Compare the scan in RESULTS with the baseline FILE.
+
+    FILE is ours or Bobber's, and by default the site's. A figure that falls short exits 2.
+    """
     verdict = api.baseline_compare(results, file, tolerance=tolerance)
     if as_json:
         print_json(verdict.to_json())

@@ -12,7 +12,7 @@ from slurm_gpucheck.cli.output import json_option, print_json, print_table
 @click.option("--node", help="As the config has them for this node. By default, for this host.")
 @json_option
 def checks(node: str | None, as_json: bool) -> None:
-    """List every check, with the mode and thresholds that this config gives it."""
+    """List every check, with its mode and thresholds."""
     found = api.checks(node=node)
     if as_json:
         print_json(found.to_json())

@@ -35,7 +35,7 @@ def configcheck(
     local: bool,
     as_json: bool,
 ) -> None:
-    """Collect software, firmware and GPU modes through Slurm, and show the nodes that differ.
+    """Show the nodes whose software, firmware or settings differ.
 
     Exits 1 for a difference from the majority, and 2 for one from a golden file or a conflict of versions.
     """

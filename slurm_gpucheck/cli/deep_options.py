@@ -15,17 +15,25 @@ _POSITIVE = click.IntRange(1)
 _OPTIONS = (
     click.option("--checks", "-c", multiple=True, metavar="A,B", help="The checks to run."),
     click.option(
-        "--level", type=click.Choice(["quick", "full"], case_sensitive=False), help="`full` is a soak."
+        "--level",
+        type=click.Choice(["quick", "full"], case_sensitive=False),
+        help="By default quick. Level full is a long soak.",
     ),
     click.option(
         "--duration",
         type=click.FloatRange(0.1, 86400),
+        metavar="SECONDS",
         help="Seconds of GPU load, and of each storage or ingest test.",
     ),
-    click.option("--iterations", type=click.IntRange(1, 1000), help="Repeat the checks, and report medians."),
+    click.option(
+        "--iterations",
+        type=click.IntRange(1, 1000),
+        metavar="N",
+        help="Repeat the checks, and report medians.",
+    ),
     click.option("--path", type=click.Path(resolve_path=True), help="The folder for storage and ingest."),
-    click.option("--threads", type=_POSITIVE, help="storage: fio jobs on each node."),
-    click.option("--depth", type=_POSITIVE, help="storage: requests in flight for each job."),
+    click.option("--threads", type=_POSITIVE, metavar="N", help="storage: fio jobs on each node."),
+    click.option("--depth", type=_POSITIVE, metavar="N", help="storage: requests in flight for each job."),
     click.option("--size", type=_POSITIVE, metavar="MIB", help="storage: the size of each job's file."),
     click.option("--pattern", type=click.Choice(["sequential", "random"]), help="storage: the order of I/O."),
     click.option("--direct/--no-direct", default=None, help="storage: bypass the page cache."),

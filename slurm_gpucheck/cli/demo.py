@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 
 @click.command()
 def demo() -> None:
-    """Show the whole loop on a private, real Slurm with simulated GPUs. It needs neither root nor a GPU."""
+    """Show the whole loop on a private Slurm with simulated GPUs.
+
+    It needs neither root nor a GPU.
+    """
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the daemons are stopped
     api.demo(on_step=_print_step)
 

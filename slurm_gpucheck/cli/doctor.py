@@ -1,7 +1,6 @@
 """`gpucheck doctor`."""
 
 import signal
-import textwrap
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -9,18 +8,20 @@ import click
 
 from slurm_gpucheck import api
 from slurm_gpucheck.cli.output import console, finish, json_option, print_json, print_line
+from slurm_gpucheck.cli.table import wrapped
 
 if TYPE_CHECKING:
     from slurm_gpucheck.setup.diagnosis import Diagnosis
 
 _STATUS_WIDTH = len("STATUS  ")
+_FIX = "  fix: "
 
 
 @click.command()
 @click.option("--no-job", is_flag=True, help="Submit no test job.")
 @json_option
 def doctor(no_job: bool, as_json: bool) -> None:
-    """Find out whether this installation will work, with the line that fixes each problem.
+    """Check this installation, and say how to fix each problem.
 
     Run it as root on a compute node, and where the sweeper runs. It changes no setting. For some
     seconds it takes up to three idle nodes, to prove that the sweeper's test job can start.
@@ -37,16 +38,33 @@ def doctor(no_job: bool, as_json: bool) -> None:
 
 
 def _print_diagnoses(diagnoses: "Sequence[Diagnosis]") -> None:
-    """A table would break a long fix inside a word, and it could then not be copied."""
+    """A fix goes below its finding, where it has room, and so that it can be copied."""
+    width = console().width
     check_width = max(len(diagnosis.check) for diagnosis in diagnoses) + 1
     indent = " " * (_STATUS_WIDTH + check_width)
-    room = max(20, console().width - len(indent) - 1)
     print_line("STATUS ", "CHECK".ljust(check_width), "FINDING")
     for diagnosis in diagnoses:
-        first, *rest = textwrap.wrap(diagnosis.message, room, break_long_words=False, break_on_hyphens=False)
+        first, *rest = wrapped(diagnosis.message, max(20, width - len(indent) - 1))
         padding = " " * (_STATUS_WIDTH - len(diagnosis.status.value) - 1)
         print_line(diagnosis.status, padding + diagnosis.check.ljust(check_width), first)
         for line in rest:
             print_line(indent, line)
         if diagnosis.fix:
-            print_line(indent, f"fix: {diagnosis.fix}")
+            for line in fix_lines(diagnosis.fix, width):
+                print_line(line)
+
+
+def fix_lines(fix: str, width: int) -> list[str]:
+    """A sentence wraps, and a command goes on after a backslash. A line for a file stays whole."""
+    if len(_FIX + fix) <= width:
+        return [_FIX + fix]
+    action, _, comment = fix.partition("  # ")
+    if ", " in action:  # only a sentence has that
+        lines = wrapped(action, width, _FIX)
+    elif "'" in action or '"' in action or "=" in action.split()[0]:  # a backslash could change its meaning
+        lines = [_FIX + action]
+    else:
+        *continued, last = wrapped(action, width - len(" \\"), _FIX)
+        lines = [*(f"{line} \\" for line in continued), last]
+    margin = " " * len(_FIX) + "# "
+    return lines + [margin + line for line in wrapped(comment, max(20, width - len(margin)))]

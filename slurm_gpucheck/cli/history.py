@@ -16,12 +16,17 @@ from slurm_gpucheck.review.suspects import Suspect
 @click.argument("hosts", nargs=-1)
 @click.option("--node", "--nodes", "-w", "nodes", multiple=True, metavar="LIST", help="The same as HOSTS.")
 @click.option("--serial", help="Only this GPU's events, on any node.")
-@click.option("--check", help="Only this check's.")
+@click.option("--check", help="Only this check's events or figures.")
 @click.option("--job", metavar="ID", help="Only what arose during this job.")
-@click.option("--since", type=Moment(), help="A time such as 2030-01-31, or a span such as 7d.")
-@click.option("--until", type=Moment(), help="Likewise.")
+@click.option("--since", type=Moment(), help="A time such as 2030-01-31, or a span back such as 7d.")
+@click.option("--until", type=Moment(), help="The end of the period, given as for --since.")
 @click.option(
-    "--limit", type=click.IntRange(0), default=200, show_default=True, help="The newest so many; 0 for all."
+    "--limit",
+    type=click.IntRange(0),
+    metavar="N",
+    default=200,
+    show_default=True,
+    help="Show the newest N; 0 for all.",
 )
 @click.option("--measurements", is_flag=True, help="Show test figures, and not events.")
 @click.option(
@@ -43,7 +48,10 @@ def history(
     as_csv: bool,
     as_json: bool,
 ) -> None:
-    """List what happened to HOSTS, or to all nodes, oldest first."""
+    """List what happened to nodes, oldest first.
+
+    HOSTS are host lists, and by default all nodes.
+    """
     if as_csv and as_json:
         raise click.UsageError("give either --csv or --json")
     host_list = ",".join(hosts + nodes)

@@ -15,7 +15,10 @@ from slurm_gpucheck.system.hostlist import fold
 @click.option("--since", type=Moment(), help="A time such as 2030-01-31T08:00, or a span such as 4h.")
 @json_option
 def hook_times(nodes: tuple[str, ...], since: float | None, as_json: bool) -> None:
-    """Show how long the hooks have taken on NODES, or on all nodes."""
+    """Show how long the hooks have taken.
+
+    NODES are host lists, and by default all nodes.
+    """
     times = api.hook_times(nodes, since=since or 0.0)
     if as_json:
         print_json(times.to_json())

@@ -7,7 +7,14 @@ import click
 
 from slurm_gpucheck import api
 from slurm_gpucheck.cli.output import json_option, print_json
-from slurm_gpucheck.model.text import one_line
+from slurm_gpucheck.model.text import counted, one_line
+
+_OUTCOMES = {
+    "native": "became settings",
+    "covered": "covered by built-in checks",
+    "command": "became site commands",
+    "dropped": "dropped",
+}
 
 
 @click.group("import")
@@ -30,12 +37,10 @@ def nhc(file: str, adopt: bool, as_json: bool) -> None:
     for line in imported.dropped:
         numbers.setdefault(line.why, []).append(str(line.line))
     for why, lines in numbers.items():
-        _tell(f"Dropped line{'s' if lines[1:] else ''} {', '.join(lines)}: {why}.")
+        _tell(f"Dropped line{'s' if len(lines) > 1 else ''} {', '.join(lines)}: {why}.")
     counts = Counter(line.outcome.value for line in imported.lines)
-    _tell(
-        ", ".join([f"{len(imported.lines)} lines", *(f"{n} {outcome}" for outcome, n in counts.items())])
-        + "."
-    )
+    outcomes = (f"{counts[outcome]} {words}" for outcome, words in _OUTCOMES.items() if counts[outcome])
+    _tell(f"Of {counted(len(imported.lines), 'line')}: {', '.join(outcomes) or 'nothing to import'}.")
     if not adopt:
         _tell("With --adopt, the sweeper also tests and resumes the nodes that NHC has drained.")
 

@@ -16,9 +16,10 @@ FOLDER = click.Path(file_okay=False, path_type=Path)
 @click.option("--state-dir", type=FOLDER, help="Keep state here, such as on local disk with a shared prefix.")
 @json_option
 def install(prefix: Path, state_dir: Path | None, as_json: bool) -> None:
-    """Lay out the hooks, config and systemd unit, and print the lines for slurm.conf.
+    """Install the hooks, a config and the systemd unit.
 
-    It overwrites no config and changes nothing of Slurm's. Run it again after an upgrade.
+    It prints the lines for slurm.conf, but changes nothing of Slurm's and overwrites no config.
+    Run it again after an upgrade.
     """
     result = api.install(prefix=prefix, state_dir=state_dir)
     if as_json:

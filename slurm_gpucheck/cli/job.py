@@ -21,6 +21,7 @@ from slurm_gpucheck.system.files import write_bytes
 @click.option(
     "--seconds",
     type=click.FloatRange(1, 60),
+    metavar="SECONDS",
     default=4.0,
     show_default=True,
     help="How long to watch a running job.",

@@ -18,10 +18,11 @@ _COLOURS = {"healthy": "green", "slow": "yellow", "hung": "red", "failed": "red"
 def print_diagnosis(diagnosis: Diagnosis) -> None:
     click.secho(one_line(headline(diagnosis)), fg=_COLOURS[diagnosis.state.value], bold=True)
     click.echo("\n".join(_wrap(diagnosis.summary, _WIDTH, most_lines=4)))
+    seen = "Also seen" if diagnosis.culprits else "Seen"
     lines = [
         *_section("Culprit", _culprit_entries(diagnosis.culprits), most_entries=2, most_lines=3),
         *_section("Ranks", [_group_entry(group) for group in _odd_first(diagnosis)], 4, 2),
-        *_section("Also seen", diagnosis.evidence, most_entries=2, most_lines=2),
+        *_section(seen, diagnosis.evidence, most_entries=2, most_lines=2),
         *_section("Not read", diagnosis.unread, most_entries=2, most_lines=2),
         *_section("Do", diagnosis.advice, most_entries=2, most_lines=3),
     ]

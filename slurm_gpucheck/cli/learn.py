@@ -14,7 +14,7 @@ from slurm_gpucheck.model.text import one_line
 @click.option("--force", is_flag=True, help="Learn from a node that looks faulty.")
 @json_option
 def learn(name: str | None, hosts: str, force: bool, as_json: bool) -> None:
-    """Print a config whose profile describes this node, which must be a good one."""
+    """Print a profile of this node, which must be a good one."""
     from slurm_gpucheck.api.learn import FaultyNodeError
 
     try:

@@ -41,12 +41,18 @@ def cell(value: object) -> "Text":
 
 
 def print_line(*parts: object) -> None:
+    """Never wrapped, so that a path or a command can be copied."""
     console().print(*map(cell, parts), soft_wrap=True)
 
 
 def notice(text: str) -> None:
     """An aside, which stays out of a pipe."""
-    click.echo(f"gpucheck: {one_line(text)}", err=True)
+    lines = [f"gpucheck: {one_line(text)}"]
+    if os.isatty(2):
+        from slurm_gpucheck.cli.table import wrapped
+
+        lines = wrapped(one_line(text), console(stderr=True).width, "gpucheck: ")
+    click.echo("\n".join(lines), err=True)
 
 
 def notices(texts: Iterable[str]) -> None:
@@ -84,6 +90,8 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     first_rows = list(islice(cells, _ROWS_THAT_SET_WIDTHS))
     titles = [one_line(heading) for heading in headings]
     layout = Layout.fitting(titles, first_rows, screen.width)
+    if os.isatty(1) and 0 < len(first_rows) < _ROWS_THAT_SET_WIDTHS:
+        layout = layout.without_empty_columns(first_rows)
     click.echo("\n".join(layout.main_lines([styled(title, "bold") for title in titles])))
     for batch in batches(chain(first_rows, cells)):
         click.echo("\n".join(line for row in batch for line in layout.lines(row)))
@@ -100,7 +108,7 @@ def print_json(data: Any) -> None:
     click.echo(json.dumps(data))
 
 
-def print_findings(report: Report) -> None:
+def print_findings(report: Report, not_run: Sequence[str] = ()) -> None:
     """A report's findings, then its verdict."""
     rows = []
     for finding in report.findings:
@@ -108,10 +116,11 @@ def print_findings(report: Report) -> None:
         rows.append((finding.status, finding.check, action, finding.message))
     if rows:
         print_table(("STATUS", "CHECK", "ACTION", "FINDING"), rows)
+    if not_run:
+        print_paragraph(", ".join(not_run), "Not run: ")
     if report.failures:
-        print_line(f"{report.node}:", report.status, report.reason)
-    else:
-        print_line(f"{report.node}:", report.status)
+        print_paragraph(report.reason, "As a drain reason: ")
+    print_line(f"{report.node}:", report.status)
 
 
 def finish(status: Status) -> NoReturn:

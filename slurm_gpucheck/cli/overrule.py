@@ -31,9 +31,10 @@ _LIFT = click.option("--lift", "--off", is_flag=True, help="End it now.")
 def hold(
     nodes: tuple[str, ...], gpu: str | None, until: float | None, why: str, force: bool, as_json: bool
 ) -> None:
-    """Keep NODES out of service, untested, until `gpucheck release`.
+    """Keep nodes, or one GPU, out of service until you release them.
 
-    With --gpu, the node's other GPUs stay at work, and the hold ends by itself: at --until, or in a week.
+    A held node is not tested. With --gpu, the node's other GPUs stay at work, and the hold ends by
+    itself: at --until, or in a week.
     """
     if gpu is not None:
         result = api.hold_gpu(",".join(nodes), gpu, until=until, why=why, force=force)
@@ -51,9 +52,10 @@ def hold(
 @_FORCE
 @json_option
 def release(nodes: tuple[str, ...], gpu: str | None, why: str, force: bool, as_json: bool) -> None:
-    """Forget the faults of NODES, and have the sweeper test them now. They return if they pass.
+    """Forget nodes' faults, and have them tested and returned.
 
-    It also ends their GPU holds, and signs off a burn-in.
+    The sweeper tests NODES now, and they return if they pass. This also ends their GPU holds, and signs
+    off a burn-in.
     """
     if gpu is None:
         result = api.release(nodes, why=why, force=force)
@@ -64,21 +66,27 @@ def release(nodes: tuple[str, ...], gpu: str | None, why: str, force: bool, as_j
 
 @click.command()
 @click.argument("nodes", nargs=-1)
-@click.option("--at-once", type=click.IntRange(1), default=1, show_default=True, help="Nodes at a time.")
+@click.option(
+    "--at-once", type=click.IntRange(1), metavar="N", default=1, show_default=True, help="Nodes at a time."
+)
 @click.option(
     "--stop-after",
     type=click.IntRange(1),
+    metavar="N",
     default=2,
     show_default=True,
-    help="Stop if so many fail.",
+    help="Stop once this many nodes have failed.",
 )
-@click.option("--cancel", is_flag=True, help="Begin no more nodes.")
+@click.option("--cancel", is_flag=True, help="Stop: reboot no further node.")
 @_WHY
 @json_option
 def reboot(
     nodes: tuple[str, ...], at_once: int, stop_after: int, cancel: bool, why: str, as_json: bool
 ) -> None:
-    """Reboot NODES a few at a time. Each finishes its jobs first, and returns only after it has passed."""
+    """Reboot nodes a few at a time.
+
+    Each of NODES finishes its jobs first, and returns only after it has passed.
+    """
     if cancel == bool(nodes):
         raise click.UsageError("give either NODES or --cancel")
     if cancel:
@@ -91,12 +99,20 @@ def reboot(
 @click.command("burn-in")
 @_NODES
 @click.option(
-    "--passes", type=click.IntRange(1, 10_000), default=3, show_default=True, help="Passes at level full."
+    "--passes",
+    type=click.IntRange(1, 10_000),
+    metavar="N",
+    default=3,
+    show_default=True,
+    help="How many full-level tests each node must pass.",
 )
 @click.option(
-    "--duration", type=click.IntRange(1, 86400), help="Seconds of GPU load in each. By default, full's."
+    "--duration",
+    type=click.IntRange(1, 86400),
+    metavar="SECONDS",
+    help="GPU load in each pass. By default, as at level full.",
 )
-@click.option("--sign-off", is_flag=True, help="Keep a node that has passed out, until `gpucheck release`.")
+@click.option("--sign-off", is_flag=True, help="After its last pass, a node waits for `gpucheck release`.")
 @_WHY
 @_FORCE
 @json_option
@@ -109,7 +125,11 @@ def burn_in(
     force: bool,
     as_json: bool,
 ) -> None:
-    """Drain NODES until the sweeper has soaked them. One that fails is held. One under way goes on."""
+    """Soak nodes before they take jobs.
+
+    NODES are drained until they have had all their passes. A node that fails is held, and a burn-in
+    that is already under way goes on.
+    """
     result = api.burn_in(nodes, passes=passes, duration=duration, sign_off=sign_off, why=why, force=force)
     _show(result, as_json, about_nodes=True)
 
@@ -124,7 +144,10 @@ def burn_in(
 def silence(
     checks: tuple[str, ...], nodes: tuple[str, ...], until: float | None, lift: bool, why: str, as_json: bool
 ) -> None:
-    """Have nothing drained, reset or rebooted for CHECKS until a time. They may be globs: 'port-*'."""
+    """Stop some checks from draining nodes, for a time.
+
+    Nothing is drained, reset or rebooted for CHECKS, which may be globs such as 'port-*'.
+    """
     _show(api.silence(checks, nodes=nodes, until=until, lift=lift, why=why), as_json, about_nodes=False)
 
 
@@ -134,7 +157,10 @@ def silence(
 @_WHY
 @json_option
 def pause(until: float | None, lift: bool, why: str, as_json: bool) -> None:
-    """Stop all automatic action, of hooks and of the sweeper, until a time or until --lift."""
+    """Stop all automatic action, of hooks and of the sweeper.
+
+    The pause lasts until a time, or until --lift.
+    """
     _show(api.pause(until=until, lift=lift, why=why), as_json, about_nodes=False)
 
 

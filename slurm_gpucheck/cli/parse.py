@@ -27,5 +27,6 @@ def parse(tool: str, file: str, as_json: bool) -> None:
         if report.measurements:
             rows = ((m.name, f"{m.value:,.6g}", m.unit, m.device) for m in report.measurements)
             print_table(("MEASUREMENT", "VALUE", "UNIT", "DEVICE"), rows)
+            click.echo()
         print_findings(report._replace(node=file))
     finish(report.status)

@@ -10,7 +10,9 @@ from slurm_gpucheck.cli.times import Moment
 
 
 @click.command()
-@click.option("--output", "-o", type=Path, default="gpucheck-report.html", show_default=True)
+@click.option(
+    "--output", "-o", type=Path, default="gpucheck-report.html", show_default=True, help="The page."
+)
 @click.option("--since", type=Moment(), default="30d", show_default=True, help="The start of the period.")
 @click.option(
     "--results", type=Path, multiple=True, help="A scan's results folder. By default, the latest scans'."

@@ -12,7 +12,7 @@ from slurm_gpucheck.cli.output import finish, json_option, notice, notices, prin
 
 @click.command()
 @click.option("--nodes", "-w", default="", metavar="LIST", help="A host list. By default, this allocation's.")
-@click.option("--partition", "-p", default="", help="The partition to allocate in; alone, all its nodes.")
+@click.option("--partition", "-p", default="", help="Test in this partition: without --nodes, all of it.")
 @deep_options
 @click.option(
     "--sweep",
@@ -21,13 +21,18 @@ from slurm_gpucheck.cli.output import finish, json_option, notice, notices, prin
     metavar="[N,N]",
     help="Run on 1 to all nodes, or on these counts.",
 )
-@click.option("--drain", is_flag=True, help="Drain the nodes that fail. Nothing else does.")
+@click.option("--drain", is_flag=True, help="Drain the nodes that fail. By default, none is drained.")
 @click.option("--dry-run", is_flag=True, help="Print the plan, and run nothing.")
 @click.option("--only-available", is_flag=True, help="Skip nodes that are busy or out of service.")
 @click.option("--results", type=Path, help="Where to save the run. By default, under ./gpucheck-results.")
 @click.option("--replay", type=Path, metavar="RESULTS", help="Repeat a saved run. Other options override it.")
 @click.option("--baseline", type=Path, help="Compare the run with this baseline. A miss exits 2.")
-@click.option("--tolerance", type=click.FloatRange(0, 99), metavar="PERCENT", help="For --baseline.")
+@click.option(
+    "--tolerance",
+    type=click.FloatRange(0, 99),
+    metavar="PERCENT",
+    help="How far a figure may fall short of the baseline.",
+)
 @click.option(
     "--inject", multiple=True, metavar="FAULT:NODE", help="Plant `slow` or `corrupt`, to prove the alarms."
 )

@@ -20,7 +20,10 @@ from slurm_gpucheck.review.stats.figures import Figures
 def stats(
     nodes: str, since: float | None, until: float | None, by: tuple[str, ...], as_csv: bool, as_json: bool
 ) -> None:
-    """Show availability, MTBF, MTTR, lost GPU-hours and their causes, for NODES or for all nodes."""
+    """Show availability, MTBF, MTTR, lost GPU-hours and causes.
+
+    NODES is a host list, and by default all nodes.
+    """
     if as_csv and as_json:
         raise click.UsageError("give either --csv or --json")
     result = api.stats(nodes, since=since, until=until, by=by)

@@ -79,12 +79,13 @@ def _outage_row(group: Sequence["Outage"], now: float) -> tuple[object, ...]:
     first = group[0]
     ages = sorted(now - outage.since for outage in group if outage.since)
     tests = sorted(outage.tests_run for outage in group if outage.tests_run is not None)
+    word = first.reason.word if first.reason else ""
     return (
         len(group),
         fold(outage.node.name for outage in group),
         first.owner,
         first.cause,
-        first.reason.word if first.reason else "",
+        word if word != first.cause else "",
         _range([span(age) for age in ages]),
         _range([str(count) for count in tests]),
         ", ".join(first.owed),
@@ -95,8 +96,8 @@ def _outage_row(group: Sequence["Outage"], now: float) -> tuple[object, ...]:
 
 def _reason_text(outage: "Outage") -> str:
     if outage.slurms_reason:
-        return f"{outage.text}; then Slurm wrote: {outage.slurms_reason}"
-    return outage.text
+        return f"{outage.phrase}; then Slurm wrote: {outage.slurms_reason}"
+    return outage.phrase
 
 
 def _range(ordered: Sequence[str]) -> str:

@@ -1,6 +1,5 @@
 """The lines of `gpucheck status` on people's standing orders."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -16,16 +15,10 @@ if TYPE_CHECKING:
 
 
 def print_overrides(overrides: Sequence["Override"]) -> None:
-    checks_by_scope = defaultdict(list)
-    for override in overrides:
-        if override.check:
-            checks_by_scope[override.nodes, override.until].append(override.check)
-        else:
-            print_paragraph(f"PAUSED until {clock(override.until)}")
-    for (nodes, until), checks in checks_by_scope.items():
-        verb = "is" if len(checks) == 1 else "are"
-        where = f" on {nodes}" if nodes else ""
-        print_paragraph(f"{', '.join(checks)} {verb} SILENCED{where} until {clock(until)}")
+    from slurm_gpucheck.review.orders import overrides_in_words
+
+    for sentence in overrides_in_words(overrides):
+        print_paragraph(sentence)
 
 
 def print_orders(orders: "Orders") -> None:

@@ -19,9 +19,10 @@ class _OneLine(logging.Formatter):
 @click.option("--once", is_flag=True, help="Finish all the work that is due now, then exit.")
 @json_option
 def sweep(once: bool, as_json: bool) -> None:
-    """Test the nodes that gpucheck drained, and resume those that pass. Run it as root.
+    """Run the sweeper, which tests and resumes the nodes we drained.
 
-    It logs to standard error. With --json it prints, as it ends, the events that it recorded.
+    Run it as root. It logs to standard error. With --json it prints, as it ends, the events that
+    it recorded.
     """
     has_own_times = "JOURNAL_STREAM" in os.environ  # systemd's journal
     handler = logging.StreamHandler()

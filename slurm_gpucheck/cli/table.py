@@ -18,21 +18,27 @@ class Cell(NamedTuple):
 
 class Layout(NamedTuple):
     headings: Sequence[str]
-    widths: Sequence[int]
+    widths: dict[int, int]  # by column; one that is missing is not shown
     below: Sequence[int]  # the columns that go under each row, for lack of room
     screen_width: int
 
     @classmethod
     def fitting(cls, headings: Sequence[str], rows: Sequence[Sequence[Cell]], screen_width: int) -> "Layout":
-        widths = [cell_len(heading) for heading in headings]
+        widths = dict(enumerate(map(cell_len, headings)))
         for row in rows:
             for column, cell in enumerate(row):
                 widths[column] = max(widths[column], cell_len(cell.text))
         return cls(headings, widths, _columns_that_do_not_fit(widths, screen_width), screen_width)
 
+    def without_empty_columns(self, rows: Sequence[Sequence[Cell]]) -> "Layout":
+        filled = {column for row in rows for column, cell in enumerate(row) if cell.text}
+        widths = {column: width for column, width in self.widths.items() if column in filled}
+        return self._replace(widths=widths, below=_columns_that_do_not_fit(widths, self.screen_width))
+
     def main_lines(self, row: Sequence[Cell]) -> list[str]:
         """The last column wraps in place."""
-        *firsts, last = [column for column in range(len(row)) if column not in self.below] or [0]
+        shown = [column for column in self.widths if column < len(row) and column not in self.below]
+        *firsts, last = shown or [0]
         start, indent = "", 0
         for column in firsts:
             width = cell_len(row[column].text)
@@ -64,11 +70,12 @@ def wrapped(text: str, width: int, label: str = "") -> list[str]:
     )
 
 
-def _columns_that_do_not_fit(widths: Sequence[int], screen_width: int) -> list[int]:
+def _columns_that_do_not_fit(widths: dict[int, int], screen_width: int) -> list[int]:
     """The widest ones. None, if the last column has room to wrap in place."""
-    if sum(widths[:-1]) + len(_GAP) * (len(widths) - 1) + min(widths[-1], _ROOM_TO_WRAP) <= screen_width:
+    *firsts, last = widths.values() or [0]
+    if sum(firsts) + len(_GAP) * len(firsts) + min(last, _ROOM_TO_WRAP) <= screen_width:
         return []
-    kept = dict(enumerate(widths))
+    kept = dict(widths)
     while len(kept) > 1 and sum(kept.values()) + len(_GAP) * (len(kept) - 1) > screen_width:
         del kept[max(kept, key=kept.__getitem__)]
-    return [column for column in range(len(widths)) if column not in kept]
+    return [column for column in widths if column not in kept]

@@ -41,7 +41,7 @@ _JOB_STATES = {
 @click.option("--job", metavar="ID", help="For a job that died: was it the hardware, and on which node?")
 @json_option
 def why(node: str | None, job: str | None, as_json: bool) -> None:
-    """Explain a node's drain: the timeline, the evidence, what it means and what to do."""
+    """Explain a node's drain, and say what to do."""
     if node and not job:
         node_story = api.why(node)
         if as_json:

@@ -46,12 +46,21 @@ def post_webhook(settings: Route, message: Message) -> None:
 def run_command(settings: Route, message: Message) -> None:
     text = json.dumps(message.to_json()) if settings.command_input == "json" else message.text
     try:
-        subprocess.run(
+        done = subprocess.run(
             settings.command,
             input=f"{text}\n".encode(),
             stdout=subprocess.DEVNULL,
             timeout=settings.timeout_seconds,
-            check=True,
         )
-    except (OSError, subprocess.SubprocessError) as error:
-        raise GpucheckError(f"the notify command failed: {error}") from None
+    except subprocess.TimeoutExpired:
+        raise _failed(settings, f"took over {settings.timeout_seconds:g} s") from None
+    except OSError as error:
+        raise _failed(settings, f"cannot be run: {error.strerror}") from None
+    if done.returncode < 0:
+        raise _failed(settings, f"was killed by signal {-done.returncode}")
+    if done.returncode:
+        raise _failed(settings, f"exited with status {done.returncode}")
+
+
+def _failed(settings: Route, how: str) -> GpucheckError:
+    return GpucheckError(f"the notify command failed: {settings.command[0]} {how}")

@@ -1,13 +1,15 @@
 """People's standing orders, as `status` shows them: each node's mode, held GPUs and a rolling reboot."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.by_node import NodeConfigs, enforces
 from slurm_gpucheck.drain import gpu_holds, rolling_reboot
+from slurm_gpucheck.drain.overrides import Override
 from slurm_gpucheck.model.gpu_hold import GpuHold
+from slurm_gpucheck.model.text import clock
 from slurm_gpucheck.slurm.model import Node, Reservation
 from slurm_gpucheck.system.hostlist import fold
 
@@ -52,6 +54,20 @@ def read_orders(
     ]
     plan = rolling_reboot.current(reservations)
     return Orders(_modes(config, by_name), held, rolling_reboot.progress(plan, by_name) if plan else None)
+
+
+def overrides_in_words(overrides: Sequence[Override]) -> Iterator[str]:
+    """Checks that were silenced together share a sentence."""
+    checks_by_scope = defaultdict(list)
+    for override in overrides:
+        if override.check:
+            checks_by_scope[override.nodes, override.until].append(override.check)
+        else:
+            yield f"PAUSED until {clock(override.until)}"
+    for (nodes, until), checks in checks_by_scope.items():
+        verb = "is" if len(checks) == 1 else "are"
+        where = f" on {nodes}" if nodes else ""
+        yield f"{', '.join(checks)} {verb} SILENCED{where} until {clock(until)}"
 
 
 def _modes(config: Config, nodes: Mapping[str, Node]) -> list[NodeMode]:

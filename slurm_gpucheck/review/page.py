@@ -13,6 +13,7 @@ from slurm_gpucheck.model.results import Finding
 from slurm_gpucheck.model.text import clock, number, one_line, percent, span
 from slurm_gpucheck.review.drain_chart import DrainChart
 from slurm_gpucheck.review.fleet import Fleet
+from slurm_gpucheck.review.orders import overrides_in_words
 from slurm_gpucheck.review.outage import Outage
 from slurm_gpucheck.review.peers import Comparison, Figure
 from slurm_gpucheck.review.stats.trends import Trends
@@ -58,6 +59,7 @@ def render(page: Page) -> str:
     return environment.get_template("report.html").render(
         page._asdict(),
         states=_STATES,
+        overrides=overrides_in_words(page.fleet.overrides),
         partitions=_tiles_by_partition(page.fleet),
         causes=_outages_by_cause(page.fleet),
     )

@@ -37,7 +37,7 @@ def config_text(source: str, lines: Sequence[ImportedLine], only_observes: bool,
 
 
 def _comment(text: str) -> str:
-    return textwrap.fill(one_line(text), 100, initial_indent="# ", subsequent_indent="# ")
+    return textwrap.fill(one_line(text), 80, initial_indent="# ", subsequent_indent="# ")
 
 
 def _rows(table: Table, names: set[str]) -> Iterator[str]:
