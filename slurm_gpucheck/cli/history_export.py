@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Iterator
+from itertools import chain, islice
 
 import click
 
@@ -16,17 +17,23 @@ from slurm_gpucheck.review.spreadsheet import csv_line
 
 def print_as_json(found: HistoryStream) -> None:
     """The document of `HistoryResult.to_json`. Damage half-way ends it early, with the key `error`."""
+    events, measurements = _started(found.events), _started(found.measurements)
     click.echo(f'{{"schema": {SCHEMA}', nl=False)
     ending: dict[str, object] = {"not_known": list(found.not_known)}
     try:
-        _print_json_list("events", found.events)
-        _print_json_list("measurements", found.measurements)
+        _print_json_list("events", events)
+        _print_json_list("measurements", measurements)
     except GpucheckError as error:
         notice(str(error))
         ending |= {"status": Status.UNKNOWN.value, "error": str(error)}
     click.echo(f", {json.dumps(ending).removeprefix('{')}")
     if "error" in ending:
         finish(Status.UNKNOWN)
+
+
+def _started(rows: Iterator[Event | Measured]) -> Iterator[Event | Measured]:
+    """Reads the first row now, so that most errors come before anything is printed."""
+    return chain(list(islice(rows, 1)), rows)
 
 
 def _print_json_list(key: str, rows: Iterable[Event | Measured]) -> None:

@@ -84,7 +84,9 @@ class HistoryReader:
     def _stream(self, sql: str, *values: Any) -> Iterator[Any]:
         """As `query`, with only a few rows in memory at a time."""
         with self._guarded():
-            cursor = self._connection.execute(sql, values)
+            return self._rows_of(self._connection.execute(sql, values))
+
+    def _rows_of(self, cursor: sqlite3.Cursor) -> Iterator[Any]:
         while True:
             with self._guarded():
                 rows = cursor.fetchmany(_ROWS_AT_ONCE)
@@ -121,9 +123,9 @@ class HistoryReader:
             }
         )
         order = ("time", "id") if after_id is None else ("id",)
-        sql = _in_order(f"SELECT * FROM events {where}", order, limit)
+        rows = self._stream(_in_order(f"SELECT * FROM events {where}", order, limit), *values)
         with self._decoding():
-            yield from map(_event, self._stream(sql, *values))
+            yield from map(_event, rows)
 
     events = _as_list(stream_events)
 

@@ -73,6 +73,12 @@ def test_damage_half_way_still_gives_json_and_exits_3(path):
     assert "is damaged" in document["error"] and "is damaged" in done.stderr
 
 
+def test_a_bad_argument_prints_no_half_of_a_document(path, capsys):
+    with pytest.raises(UnicodeEncodeError):
+        gpucheck(["history", "--json", "--serial", "\udcff"], standalone_mode=False)
+    assert capsys.readouterr().out == ""
+
+
 def test_text_stays_text_in_csv(path):
     History().add(Event(1e9, "n1", Kind.HELD, '=cmd|"x",\n1', actor="@root", evidence=("a", "b"), seconds=2))
     [row] = csv.DictReader(run("--csv").stdout.splitlines())
