@@ -136,7 +136,7 @@ def test_compiled_kernels_are_kept_and_a_damaged_file_is_made_again(worker, tmp_
     monkeypatch.setattr(compiler, "compiled", lambda *what: compilations.append(what) or b"code")
 
     def image():
-        return compiler.image.__wrapped__("memory", 80, False).result()
+        return compiler.image.__wrapped__("memory", 80, 13000, False).result()
 
     assert image() == image() == b"code" and len(compilations) == 1
     (kept,) = (tmp_path / "kernels").iterdir()

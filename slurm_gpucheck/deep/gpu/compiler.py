@@ -23,10 +23,13 @@ class CompilerError(Exception):
 
 
 @cache
-def image(module: str, architecture: int, planted: bool) -> Image:
-    """The code of kernels/MODULE.cu. With `planted`, its kernels can be given faults."""
+def image(module: str, architecture: int, cuda: int, planted: bool) -> Image:
+    """The code of kernels/MODULE.cu. With `planted`, its kernels can be given faults.
+
+    `cuda` is the version in use, as an older driver cannot load what a newer CUDA has compiled.
+    """
     suffix = "-planted" if planted else ""
-    path = Path(state_dir(), "kernels", f"{module}-sm{architecture}{suffix}")
+    path = Path(state_dir(), "kernels", f"{module}-sm{architecture}-cuda{cuda}{suffix}")
     if code := _kept(path):
         ready: Image = Future()
         ready.set_result(code)

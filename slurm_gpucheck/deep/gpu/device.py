@@ -122,7 +122,7 @@ class Device:
 
     def _image(self, module: str) -> compiler.Image:
         planted = self.fault in IN_KERNELS and module in compiler.UNIT_MODULES
-        return compiler.image(module, self._architecture, planted)
+        return compiler.image(module, self._architecture, runtime.runtimeGetVersion(), planted)
 
     def launch(self, kernel: str, blocks: int, *arguments: int, shared_bytes: int = 0) -> None:
         if kernel not in self._kernels:

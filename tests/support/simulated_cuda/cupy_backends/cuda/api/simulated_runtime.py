@@ -45,6 +45,9 @@ class Runtime:
         sizes = {"totalGlobalMem": 1 << 20, "l2CacheSize": 1 << 16, "sharedMemPerBlockOptin": 1 << 12}
         return {"major": 9, "minor": 0, "multiProcessorCount": 4, **sizes}
 
+    def runtimeGetVersion(self):
+        return 13000
+
     def memGetInfo(self):
         return int(8.1 * 2**20), 0
 
