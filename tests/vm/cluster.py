@@ -90,5 +90,6 @@ class GuestCluster:
             time.sleep(POLL_SECONDS)
 
     def logs(self):
-        command = "journalctl -t gpucheck -t gpucheck-sweeper -t slurmctld -t slurmd --lines=300"
+        journal = "journalctl -t gpucheck -t gpucheck-sweeper -t slurmctld -t slurmd"
+        command = f"{journal} | grep -v reservation=gpucheck-sweeper | tail -n 150"  # without the lease
         return "\n".join(guest.run(command).stdout for guest in self.guests)

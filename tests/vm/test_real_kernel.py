@@ -94,6 +94,7 @@ def test_a_fatal_pcie_error_leads_to_a_reboot_and_a_resume(cluster):
 
 def test_a_systemd_unit_that_must_run_is_seen_to_stop(cluster):
     config = "/root/unit.toml"  # of its own, so that no hook drains for it
+    cluster.n2.append(config, "[gate]\nboot_grace_seconds = 0")  # the test before this one rebooted n2
     cluster.n2.append(config, '[[host.unit]]\nname = "sleeper"')
     cluster.n2.run("systemd-run --unit=sleeper sleep infinity")
     assert not findings(cluster.gpucheck(f"--config {config} check", on=cluster.n2), "host-unit")
