@@ -99,6 +99,8 @@ os._exit(0)
 @pytest.mark.parametrize(("fault", "state"), [("raise", "failed"), ("kill", "failed"), ("sleep", "hung")])
 def test_real_torchrun_over_gloo(fault, state, tmp_path):
     """For the sleeping rank, the evidence is PyTorch's own dumps."""
+    if fault == "sleep" and not hasattr(pytest.importorskip("torch")._C._distributed_c10d, "_dump_fr_trace"):
+        pytest.skip("this PyTorch has no flight recorder for Gloo")
     (tmp_path / "job.py").write_text(GLOO_JOB)
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=3", "--master-addr=127.0.0.1"]
     with (tmp_path / "output.txt").open("w") as output:
