@@ -51,7 +51,7 @@ def majorities(inventories: Iterable[Inventory]) -> dict[str, Facts]:
 
 def differences(inventory: Inventory, usual: Facts, configs: Mapping[str, Facts]) -> Iterator[Finding]:
     """`configs` has the settings behind each value of the fact `config`."""
-    for key, value in _comparable(inventory):
+    for key, value in _to_compare_with(usual, inventory):
         if key not in usual:
             text = f"{key} is {value}, and its peers have no majority"
         elif value == usual[key]:
@@ -69,7 +69,7 @@ def against_golden(inventory: Inventory, golden: Golden) -> Iterator[Finding]:
     expected = golden.for_all | golden.by_group.get(inventory.group.lower(), {})
     if not expected:
         yield Finding("golden", Status.UNKNOWN, f"the golden file expects nothing of {inventory.group}")
-    for key, value in _comparable(inventory):
+    for key, value in _to_compare_with(expected, inventory):
         if key in expected and value.lower() != expected[key].lower():
             yield Finding(key, Status.FAIL, f"{key} is {value}, expected {expected[key]}", Action.CONFIG)
 
@@ -99,6 +99,14 @@ def _checked_facts(table: Mapping[str, object], path: str) -> Facts:
 
 def _comparable(inventory: Inventory) -> list[tuple[str, str]]:
     return [(key, value) for key, value in inventory.facts.items() if key in FACTS]
+
+
+def _to_compare_with(expected: Facts, inventory: Inventory) -> list[tuple[str, str]]:
+    """The expected config may give some nodes a mode of their own, and that is no drift."""
+    facts = _comparable(inventory)
+    if inventory.facts["config"] == expected.get("config"):
+        return [(key, value) for key, value in facts if key != "mode"]
+    return facts
 
 
 def _changed(own: Facts, usual: Facts) -> str:

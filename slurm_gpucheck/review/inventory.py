@@ -55,7 +55,7 @@ class TakeInventory(Task[Inventory]):
 
         found = _host_facts(node, software) | {
             "gpucheck": __version__,
-            "mode": config.mode,
+            "mode": config.for_node(node.node).mode,
             "config": _digest(settings) if settings else "",
         }
         if not hidden:

@@ -48,7 +48,7 @@ def diagnose_node(config: Config, node: Snapshot) -> Iterator[Diagnosis]:
 
 
 def _site_commands(config: Config, node: Snapshot) -> Iterator[Diagnosis]:
-    for name, site in config.commands.items():
+    for name, site in config.for_node(node.node).commands.items():
         if site.mode == "off" or not site.applies_to(node.node, node.system.hostname, {}):
             continue
         program = site.command[0]

@@ -52,9 +52,10 @@ def test_gpus_that_a_cgroup_hides_are_read_in_a_job(make_cluster):
 
 
 def test_a_node_with_another_config_or_mode_is_named(make_cluster):
-    cluster = make_cluster(nodes=7, config="[gate]\ndebounce = 2\n")
+    pilot = '[nodes.pilot]\nhosts = "n7"\nmode = "observe"\n'
+    cluster = make_cluster(nodes=7, config=f"[gate]\ndebounce = 2\n{pilot}")
     usual = cluster.config.read_text()
-    own = {"n1": 'mode = "observe"\n' + usual, "n2": usual + '[checks.xid]\nmode = "off"\n', "n3": ""}
+    own = {"n1": 'mode = "observe"\n' + usual, "n2": usual + '[checks.xid]\nmode = "off"\n', "n3": pilot}
     own["n4"] = "# Only a comment differs.\n" + usual
     for name, text in own.items():
         (cluster.folder / name / "own.toml").write_text(text)
@@ -64,6 +65,7 @@ def test_a_node_with_another_config_or_mode_is_named(make_cluster):
         script.replace("exec ", f"[ -e {own_file} ] && GPUCHECK_CONFIG={own_file}\nexec ")
     )
     found = json.loads(cluster.gpucheck("configcheck", "--json").stdout)["nodes"]
+    assert [node["node"] for node in found if node["facts"]["mode"] == "observe"] == ["n1", "n7"]
     said = {
         node["node"]: [finding["message"] for finding in node["findings"]]
         for node in found
