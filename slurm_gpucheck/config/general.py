@@ -31,7 +31,10 @@ class GateSettings(Section):
     )
     confirm_interval_seconds: float = setting(0.5, "The wait between those readings.", most=5)
     nvml_silence_seconds: float = setting(
-        10.0, "An NVML call silent for this long is a hung driver. Its start gets longer.", least=0.1, most=17
+        10.0,
+        "A GPU's driver that is silent for this long has hung. NVML's start gets longer.",
+        least=0.1,
+        most=17,
     )
     prove_boots: bool = setting(
         False, "Drain a new or rebooted node until it has passed the sweeper's suite in that boot."

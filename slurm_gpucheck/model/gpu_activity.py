@@ -19,7 +19,8 @@ class GpuActivity:
     sm_percent: float | None = None  # this and the next two are from GPM, on Hopper and later
     tensor_percent: float | None = None
     dram_percent: float | None = None
-    link_rate: float | None = None  # bytes a second over NVLink
+    link_rate: float | None = None  # bytes a second to and from other GPUs
+    link_name: str = "NVLink"  # of those links
     throttled: str = ""  # what held its clocks down for most of the time, other than the power cap
     fault: str = ""  # such as "has fallen off the bus"
 

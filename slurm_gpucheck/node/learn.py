@@ -25,6 +25,7 @@ _TELLING_WARNINGS = (
     "amd-xgmi",
     "amd-pcie-speed",
 )
+_NOT_IN_A_PROFILE = ("kernel-log", "unknown-accelerator")  # so they may be unknown
 _SWITCHED_BOARD_SIZES = (8, 16)
 
 
@@ -32,7 +33,7 @@ def faults(node: Snapshot) -> Iterator[str]:
     """Why this node is no model for others."""
     bus = tuple(device for device in node.pci if not (device.outside_container and node.gpus))
     for finding in Runner(Config()).judge(node._replace(pci=bus, last_healthy=LastHealthy()), Profile()):
-        unreadable = finding.status is Status.UNKNOWN and finding.check != "kernel-log"
+        unreadable = finding.status is Status.UNKNOWN and finding.check not in _NOT_IN_A_PROFILE
         is_telling = finding.status is Status.WARN and finding.check in _TELLING_WARNINGS
         if finding.status is Status.FAIL or unreadable or is_telling:
             yield finding.message

@@ -63,6 +63,13 @@ def test_a_saved_snapshot_replays_with_the_same_verdict(mi300x, tmp_path):
     assert len(live["findings"]) == 2 and replayed["findings"] == live["findings"]
 
 
+def test_one_config_tunes_both_vendors(node):
+    node.configure("[checks.amd-throttle]\nwarn_percent = 5\n")
+    assert node.hook("prolog").stdout == ""
+    node.configure("[checks.amd-throttle]\nwarn_percnt = 5\n")
+    assert "did you mean" in node.hook("prolog").stdout
+
+
 def test_a_partitioned_gpu_cannot_be_held_alone(mi300x):
     assert IdentifyGpu("3", 8, 0).run(config.load()).slurm_index == 3
     mi300x.become(amd.instinct(["CPX", *["SPX"] * 7]))
@@ -86,9 +93,7 @@ def test_a_fault_drains_a_reset_cures_it_and_the_node_returns(make_cluster):
     assert seen == "0,1" and not cluster.drained("n1")
     machine.change(files=BAD_MEMORY)
     job = cluster.submit("--gres=gpu:1")
-    wait_until(lambda: cluster.drained("n1"), "the prolog's drain")
-    cluster.run("scancel", job)
-    cluster.wait_for_epilogs()
+    wait_until(lambda: cluster.drained("n1") and cluster.job(job) == "PENDING", "the drain and the requeue")
     assert cluster.reason("n1").startswith("gpucheck: reset GPU2 had 1 uncorrectable error in block umc")
     assert "failed" in sweep()
     why = " ".join(cluster.gpucheck("why", "n1").stdout.split())

@@ -2,6 +2,7 @@
 
 import os
 import struct
+import threading
 
 import pytest
 
@@ -161,6 +162,33 @@ def test_memory_that_no_process_holds_fails_and_a_daemons_does_not(mi300x):
     mi300x.configure("confirm_samples = 1\n")
     mi300x.set(4, {"mem_info_vram_used": 40 << 30})
     assert mi300x.found("deep") == [("leftover-memory", "fail reset", 4)]
+
+
+def test_memory_that_the_driver_is_still_freeing_is_waited_for(mi300x):
+    mi300x.configure("confirm_samples = 1\n")
+    mi300x.hold(6, 5000, size=150 << 30)
+    mi300x.change(remove=["proc/5000/*"])
+    files = {f"{amd.folder(6)}/mem_info_vram_used": amd.IDLE_BYTES}
+    freeing = threading.Timer(0.3, mi300x.change, kwargs={"files": files, "remove": [f"{amd.KFD}/proc/*"]})
+    freeing.start()
+    try:
+        assert mi300x.found("deep") == []
+    finally:
+        freeing.join()
+
+
+def test_an_older_board_in_two_hives_with_no_full_mesh_is_healthy(mi300x):
+    mi300x.become(amd.instinct(device_id=0x740F))
+    for gpu in range(8):
+        hive = {
+            "xgmi_hive_info/xgmi_hive_id": gpu // 4,
+            "xgmi_num_links": "00 02 01 01" if gpu else "00 04 01 00",
+        }
+        mi300x.set(
+            gpu, hive | {"class": "0x038000", "current_link_speed": "2.5 GT/s PCIe" if gpu else "16.0 GT/s"}
+        )
+        mi300x.remove(gpu, "gpu_metrics")
+    assert mi300x.found() == [] and len(read().gpus) == 8
 
 
 def test_a_program_is_shown_only_its_gpus_and_read_under_load(mi300x, monkeypatch):

@@ -35,4 +35,4 @@ def test_it_is_unknown_with_its_id_until_the_site_says_otherwise(make_node):
         "accelerator 8086:0bd5 at 0000:3a:00.0",
     ]
     node.configure('[checks.unknown-accelerator]\nignore = ["1DA3:1020", "0x8086:0x0bd5"]\n')
-    assert node.check()["status"] == "pass"
+    assert node.check()["status"] == "pass" and node.gpucheck("learn").returncode == 0

@@ -86,7 +86,7 @@ def judge_dumps(dumps: Dumps, excused: Collection[int] = ()) -> Diagnosis | None
     behind = dict(_behind(dumps))
     if behind:
         summary = f"The job stopped at {ranks_in_words([*behind, *idle])}, which fell behind the others."
-        advice = "Look for a CUDA error in that rank's output, and for an Xid on its node at that time."
+        advice = "Look for a GPU error in that rank's output, and in its node's kernel log at that time."
         return _diagnosis(dumps, Cause.UNKNOWN, Confidence.MEDIUM, summary, behind | idle, advice)
     if idle:
         summary = f"The job stopped at {ranks_in_words(idle)}, which never called what the others wait in."

@@ -13,6 +13,7 @@ from slurm_gpucheck.slurm.model import JobDetails
 _CAUSES = (
     # These are about the node's next job or its speed, so they explain no job's death.
     (r"leftover-.*|job-changes|persistence|.*-mode|power-.*|pcie-width|port-(rate|width)|acs", Cause.NONE),
+    (r"amd-(partition|capacity|pcie-speed)|unknown-accelerator", Cause.NONE),
     (r"mount.*|disk.*|nvme.*|storage|ingest|lustre.*|filesystem.*|scratch.*", Cause.STORAGE),
     (r"port-.*|nic-.*|efa.*|roce-.*|interface|bond|net|rdma.*|rails|gpudirect|ib-.*", Cause.NETWORK),
     (

@@ -83,6 +83,7 @@ class _GpuSampler:
         if errors is not None and self.first_errors is not None and errors > self.first_errors:
             fields["fault"] = "has uncorrectable errors"
         return fields | {
+            "link_name": "xGMI",
             "address": self.parts[0].address,
             "uuid": kfd.uuid_of(self.parts[0]),
             "limit_watts": self.files.limit_watts(),

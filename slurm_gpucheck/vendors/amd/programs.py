@@ -19,7 +19,7 @@ TOOLKIT = Toolkit(
     "ROCm",
     torch_build="hip",
     runs_cupy=False,
-    torch_install="pip install torch --index-url https://download.pytorch.org/whl/rocm7.0",
+    torch_install="pip install torch --index-url URL  # PyTorch's install page has the URL for each ROCm",
 )
 _ROCR = "ROCR_VISIBLE_DEVICES"
 _HIP = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")  # the first that is set counts

@@ -124,7 +124,7 @@ def _xgmi(files: GpuFiles, metrics: Metrics, device_id: str) -> tuple[Any, ...]:
         is_known = False
     hive = files.text("xgmi_hive_info/xgmi_hive_id") or ""
     to_each_peer = (files.text("xgmi_num_links") or "").split()
-    found = sum(int(links) for links in to_each_peer if links.isdecimal()) if to_each_peer else None
+    found = sum(links != "00" for links in to_each_peer) if to_each_peer else None  # at least this many
     width, gbits = metrics.xgmi_link or (None, None)
     return hive, found, up if is_known else None, down if is_known else (), width or None, gbits or None
 

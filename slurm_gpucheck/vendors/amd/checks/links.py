@@ -27,7 +27,8 @@ def xgmi(node: Snapshot, profile: Profile) -> Iterator[Finding]:
         else:
             sound.append(gpu)
     for gpu, own, best in behind_peers(sound, lambda gpu: gpu.xgmi.working if gpu.xgmi else None):
-        yield warn(gpu, f"has {own} xGMI links, its peers have {best}", Action.RESET)
+        if best >= len(node.gpus) - 1:  # only in a full mesh do all GPUs have the same number
+            yield warn(gpu, f"has {own} xGMI links, its peers have {best}", Action.RESET)
     for gpu, own, best in behind_peers(sound, _gbits_of_a_link):
         yield warn(gpu, f"has xGMI links of {own:g} Gb/s, its peers have {best:g}", Action.RESET)
     if any(links.hive and links.up is None for _, links in read):
