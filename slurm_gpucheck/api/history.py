@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 from slurm_gpucheck.api.context import connect, load_config
@@ -68,7 +69,7 @@ def history(
     """Events and test figures of a host list, or of all nodes, oldest first.
 
     `limit` keeps the newest so many of each; 0 keeps all. Figures have no serial and no job, so those
-    two filters give events only.
+    two filters give events only. Two GPUs of a module share a serial; give a UUID as `serial` for one.
     """
     if serial and not events:
         raise GpucheckError(NO_FIGURES_BY_SERIAL)
@@ -96,9 +97,13 @@ def stream_history(
     job_id = str(job) if job else None
 
     def events(reader: HistoryReader) -> Iterator[Event]:
-        return reader.stream_events(
-            nodes=names, serial=serial, check=check, job=job_id, since=since, until=until, limit=limit
-        )
+        select = partial(reader.stream_events, nodes=names, check=check, job=job_id, since=since, until=until)
+        slots = reader.query("SELECT serial, node, address FROM gpus WHERE uuid = ?", serial)
+        if not slots or not slots[0][0]:
+            return select(serial=serial, limit=limit)
+        places = {(node, address) for _, node, address in slots}
+        own = [e for e in select(serial=slots[0][0]) if e.device == serial or (e.node, e.device) in places]
+        return iter(own[-limit:] if limit else own)
 
     def measurements(reader: HistoryReader) -> Iterator[Measured]:
         if serial or job:

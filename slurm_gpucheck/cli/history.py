@@ -15,7 +15,7 @@ from slurm_gpucheck.review.suspects import Suspect
 @click.command()
 @click.argument("hosts", nargs=-1)
 @click.option("--node", "--nodes", "-w", "nodes", multiple=True, metavar="LIST", help="The same as HOSTS.")
-@click.option("--serial", help="Only this GPU's events, on any node.")
+@click.option("--serial", help="Only this GPU's events, on any node. A UUID will do too.")
 @click.option("--check", help="Only this check's events or figures.")
 @click.option("--job", metavar="ID", help="Only what arose during this job.")
 @click.option("--since", type=Moment(), help="A time such as 2030-01-31, or a span back such as 7d.")

@@ -9,6 +9,7 @@ import click
 from slurm_gpucheck import api
 from slurm_gpucheck.cli.output import json_option, print_json, print_paragraph, print_table
 from slurm_gpucheck.cli.status_orders import print_modes, print_orders, print_overrides
+from slurm_gpucheck.cli.status_racks import print_incomplete_racks, print_rack_headline
 from slurm_gpucheck.drain.gpu_holds import GUARD_PREFIX
 from slurm_gpucheck.model.text import span
 from slurm_gpucheck.system.hostlist import fold
@@ -29,6 +30,7 @@ def status(as_json: bool) -> None:
         return
     _print_headline(fleet)
     _print_outages(fleet)
+    print_incomplete_racks(fleet.racks)
     _print_reserved(fleet)
     print_orders(fleet.orders)
     _print_held_back(fleet)
@@ -52,6 +54,7 @@ def _print_headline(fleet: "Fleet") -> None:
         f"{totals.drained_by_gpucheck:,} drained by gpucheck, {totals.out_by_others:,} out by others"
     )
     print_paragraph(f"{counts}, {totals.reserved:,} reserved" if totals.reserved else counts)
+    print_rack_headline(fleet.racks, fleet.time)
     for check in fleet.storms:
         print_paragraph(f"no more nodes are drained for {check}, and remedies have stopped", "STORM: ")
     print_overrides(fleet.overrides)

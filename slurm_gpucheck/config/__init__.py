@@ -26,6 +26,7 @@ SECTIONS = {
     "metrics": "operations.MetricsSettings",
     "notify": "operations.NotifySettings",
     "sweeper": "sweeper.SweeperSettings",
+    "racks": "racks.RackSettings",
     "watch": "watch.WatchSettings",
     "job_diagnosis": "job_diagnosis.JobDiagnosisSettings",
     "deep": "deep.DeepSettings",

@@ -8,8 +8,8 @@ from slurm_gpucheck.system.locations import state_dir
 
 # Most urgent first, which is their order in a message.
 NOTICE_KINDS = tuple(
-    "storm error held job-hung job-requeued drained burn-in maintenance suspected remedy resumed "
-    "storm-over".split()
+    "storm rack-fault error held job-hung job-requeued drained burn-in maintenance suspected remedy resumed "
+    "storm-over rack-over".split()
 )
 SEVERITIES = ("critical", "warning", "info")
 
@@ -64,7 +64,7 @@ class NotifySettings(Route):
 
     events: tuple[str, ...] = setting(
         ("storm", "error", "held", "job-hung", "job-requeued", "drained", "burn-in", "maintenance"),
-        "What is worth a message.",
+        "What is worth a message. `drained` includes `rack-fault`, which stands for a rack's drains.",
         choices=NOTICE_KINDS,
     )
     group_seconds: float = setting(

@@ -33,14 +33,17 @@ class Breaker:
         """The checks that have reached the cap.
 
         A storm outlasts its window while its nodes are out and others still show the fault. Otherwise
-        each window would drain another capful.
+        each window would drain another capful. One rack's switch is no storm: no job can run on that rack.
         """
         drained: Counter[str] = Counter()
         recent: Counter[str] = Counter()
-        still_showing = set()
+        still_showing, far_ends = set(), 0
         for node in nodes:
             reason = node.our_reason
             if reason and reason.check and self._counts(node, reason):
+                if _is_far_end(node, reason) and far_ends < self.settings.rack_nodes:
+                    far_ends += 1
+                    continue
                 drained[reason.check] += 1
                 age = now - (node.reason_time or now)
                 if age <= self.settings.window_seconds and not reason.is_retest:
@@ -73,3 +76,9 @@ class Breaker:
                 if undrained > 0 and self.applies_to(check, None):
                     counts[check] += min(count, undrained)
         return counts
+
+
+def _is_far_end(node: Node, reason: Reason) -> bool:
+    if reason.word == TESTING:
+        reason = extra.saved_reason(node) or reason
+    return reason.far_end is not None

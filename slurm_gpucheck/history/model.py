@@ -39,6 +39,8 @@ class Kind(Word):
     SUSPECTED = "suspected"  # a job's diagnosis points to the node; the actor is that job's owner
     STORM = "storm"
     STORM_OVER = "storm-over"
+    RACK_FAULT = "rack-fault"  # of many trays at once; the device is the rack, and the evidence its trays
+    RACK_OVER = "rack-over"
 
 
 class Event(NamedTuple):

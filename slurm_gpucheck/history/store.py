@@ -133,13 +133,12 @@ class History(HistoryReader):
     def see_gpus(self, node: str, gpus: Iterable[GpuIdentity], time: float) -> None:
         """Notes the card in each slot, with an event where it is another one."""
         with self.transaction():
-            known = {gpu.address: gpu.serial or gpu.uuid for gpu in self.gpus(node)}
+            known = {gpu.address: gpu for gpu in self.gpus(node)}
             for gpu in gpus:
-                old, new = known.get(gpu.address), gpu.serial or gpu.uuid
-                if old and new and old != new:
-                    message = f"card {new} has replaced {old} ({gpu.address})"
-                    self.add(Event(time, node, Kind.SWAPPED, message, serial=new, device=gpu.address))
-                if new:
+                if gpu.address in known and (swap := _swap(known[gpu.address], gpu)):
+                    serial = gpu.serial or gpu.uuid
+                    self.add(Event(time, node, Kind.SWAPPED, swap, serial=serial, device=gpu.address))
+                if gpu.serial or gpu.uuid:
                     self._insert("gpus", [(node, *gpu)])
 
     def note(self, topic: str, values: Mapping[str, Any]) -> None:
@@ -156,6 +155,14 @@ class History(HistoryReader):
                     f"DELETE FROM {table} WHERE time < ? AND node NOT IN (SELECT node FROM incidents)", before
                 )
             self.query("DELETE FROM runs WHERE time < ?", before)
+
+
+def _swap(old: GpuIdentity, new: GpuIdentity) -> str:
+    """Empty for the same card. A module's two GPUs share its serial, so the UUID counts too."""
+    for before, now in ((old.serial, new.serial), (old.uuid, new.uuid)):
+        if before and now and before != now:
+            return f"card {now} has replaced {before} ({new.address})"
+    return ""
 
 
 def _storable(value: Any) -> Any:

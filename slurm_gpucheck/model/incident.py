@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from slurm_gpucheck.model.reason import MAINTENANCE, Reason
-from slurm_gpucheck.model.results import Action, Word
+from slurm_gpucheck.model.results import Action, GpuIdentity, Word
 
 
 class Stage(Word):
@@ -55,6 +55,7 @@ class Incident(NamedTuple):
     problem: str = ""  # why the last test gave no verdict
     upgrade: str = ""  # `node` or `sweeper`: the older side, if they speak different task protocols
     serial: str | None = None  # of the card at fault
+    uuid: str | None = None  # the same; two GPUs of one module share a serial
     boot_id: str | None = None  # at the last test
     watch: Watch = Watch.OFF
     fault_confirmed: bool = False  # the reason is the verdict of our own last test, so a remedy may follow
@@ -77,6 +78,9 @@ class Incident(NamedTuple):
         if stage is not self.stage and stage not in MOVES[self.stage]:
             raise ValueError(f"{self.node} cannot move from {self.stage} to {stage}")
         return self._replace(stage=stage)
+
+    def blaming(self, card: GpuIdentity | None) -> "Incident":
+        return self._replace(serial=card.serial, uuid=card.uuid or None) if card else self
 
     def with_faults(self, *faults: Fault) -> "Incident":
         latest = {fault.check: fault for fault in (*self.faults, *faults)}

@@ -12,9 +12,10 @@ from slurm_gpucheck.system.hostlist import fold
 
 MAX_LINES = 20
 TEST = "test"  # the kind of the message that `gpucheck notify --test` sends
-_ONE_FOR_EACH_JOB = ("job-hung", "job-requeued")
+_NEVER_MERGED = ("job-hung", "job-requeued", "rack-fault", "rack-over")
 _HEADINGS = {
     "storm": "Storm, hooks have stopped draining",
+    "rack-fault": "Rack fault",
     "error": "Sweeper error",
     "held": "Held for a person",
     "job-hung": "Hung",
@@ -26,12 +27,14 @@ _HEADINGS = {
     "remedy": "Remedy started",
     "resumed": "Resumed",
     "storm-over": "Storm over",
+    "rack-over": "Rack fault over",
     TEST: "Test message",
 }
-_CRITICAL = ("storm", "error")
+_CRITICAL = ("storm", "rack-fault", "error")
 _NEEDS_A_PERSON = ("held", "job-hung", "job-requeued")
 _NEXT_STEPS = {
     "storm": "look for a cause that they share, such as a switch or a file server",
+    "rack-fault": "repair the switch and reset the GPUs; no GPU needs replacing for this",
     "error": "see `journalctl -u gpucheck-sweeper` and `gpucheck doctor`",
     "held": "`gpucheck why {node}`, repair it, then `gpucheck release {node}`",
     "job-hung": "`gpucheck job` with its id",
@@ -74,7 +77,7 @@ def merged(notices: Iterable[Notice]) -> list[Notice]:
     """One notice for each kind and check, most urgent first. A storm takes in the drains that led to it."""
     groups: dict[tuple[str, str], list[Notice]] = defaultdict(list)
     for notice in notices:
-        subject = notice.text if notice.kind in _ONE_FOR_EACH_JOB else notice.check
+        subject = notice.text if notice.kind in _NEVER_MERGED else notice.check
         groups[notice.kind, subject].append(notice)
     for kind, check in list(groups):
         if kind == "storm":

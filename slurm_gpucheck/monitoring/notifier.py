@@ -41,9 +41,7 @@ class Notifier:
         with self._changed:
             if not self._is_news(notice):
                 return
-            if notice.kind not in self.settings.events or not any(
-                map(channels, self.settings.all_routes().values())
-            ):
+            if not self._is_wanted(notice) or not any(map(channels, self.settings.all_routes().values())):
                 return
             self._last_added = time.monotonic()
             if not self._waiting:
@@ -61,6 +59,10 @@ class Notifier:
         if self._thread.is_alive():
             routes = self.settings.all_routes().values()
             self._thread.join(sum(2 * route.timeout_seconds for route in routes) + 1)
+
+    def _is_wanted(self, notice: Notice) -> bool:
+        stands_for_drains = notice.kind == "rack-fault" and "drained" in self.settings.events
+        return notice.kind in self.settings.events or stands_for_drains
 
     def _is_news(self, notice: Notice) -> bool:
         """While a storm lasts, its nodes come and go without further messages."""

@@ -22,7 +22,7 @@ _WRITTEN_BY_US = (Kind.FINDING, Kind.PASSED, Kind.FAILED, Kind.REMEDY, Kind.SWAP
 _CHECKS_OF_THE_LOG = ("xid", "sxid", "amd-ras", "amd-log", "amd-reset", "amd-bad-pages")
 _GPU_FACTS = """name serial uuid part_number vbios inforom ecc_corrected ecc_uncorrected lifetime_corrected
 lifetime_uncorrected sram_exceeded rows_corrected rows_uncorrected remap_pending remap_failed retired_pages
-unretired_pages compute_partition memory_partition errors""".split()
+unretired_pages compute_partition memory_partition domain errors""".split()
 
 
 class Dossier(NamedTuple):
@@ -123,6 +123,8 @@ def _summary(dossier: Dossier, events: Sequence[Event]) -> Iterator[str]:
     serials = (reading.snapshot.host.chassis_serial for reading in dossier.readings)
     cards = _gpu_facts(dossier)
     yield f"Problem with node {dossier.node}, chassis serial {next(filter(None, serials), 'not known')}"
+    if place := next((facts for facts in cards.values() if "tray" in facts), None):
+        yield f"  In rack chassis {place['chassis']}, slot {place['slot']}, tray {place['tray']}"
     yield from (f"  {line}" for line in problem_statement(events, cards))
     yield ""
     yield f"Written by slurm-gpucheck {__version__}"
@@ -159,6 +161,6 @@ def _gpu_facts(dossier: Dossier) -> dict[str, dict[str, object]]:
         if gpu.serial and gpu.serial != known.get("serial"):  # the card was swapped
             known.clear()
         values = {key: getattr(gpu, key) for key in _GPU_FACTS}
-        known |= {key: value for key, value in values.items() if value not in (None, {})}
+        known |= {key: value for key, value in values.items() if value not in (None, {}, "")} | gpu.place
         known |= {name: count for name, count in gpu.counters.items() if count}
     return facts

@@ -14,6 +14,7 @@ from slurm_gpucheck.review import gaps
 from slurm_gpucheck.review.optional_history import OptionalHistory
 from slurm_gpucheck.review.orders import Orders, read_orders
 from slurm_gpucheck.review.outage import Outage, is_out, outage_of
+from slurm_gpucheck.review.racks import Racks, read_racks
 from slurm_gpucheck.review.recent_warnings import NodeWarning, recent_warnings
 from slurm_gpucheck.review.sweeper_state import SweeperState, read_sweeper_state
 from slurm_gpucheck.review.unchecked import Unchecked, unchecked_among
@@ -54,6 +55,7 @@ class Fleet(NamedTuple):
     not_known: Sequence[str]  # what could not be read, each with its cure
     orders: Orders = Orders()
     unchecked: Sequence[Unchecked] = ()  # among those that are not out
+    racks: Racks = Racks()
 
     @property
     def totals(self) -> Totals:
@@ -104,6 +106,7 @@ class Fleet(NamedTuple):
             "overrides_hidden": self.overrides_hidden,
             "not_known": list(self.not_known),
             **self.orders.to_json(),
+            **self.racks.to_json(),
         }
 
 
@@ -122,6 +125,7 @@ def read_fleet(config: Config, slurm: Slurm, history: OptionalHistory, now: floa
             out.append(outage_of(node, incident, sweeper))
         else:
             not_out[node.name] = node
+    missing = {outage.node.name for outage in out} | {each.node for each in reserved}
     warnings = history.read(lambda reader: recent_warnings(reader, now))
     not_known = [history.problem] if history.problem else []
     not_known += gaps.unfetched_findings(not_out.values())
@@ -142,6 +146,7 @@ def read_fleet(config: Config, slurm: Slurm, history: OptionalHistory, now: floa
         not_known=not_known,
         unchecked=unchecked_among(not_out.values(), history.read(lambda reader: reader.notes(SILENT))),
         orders=read_orders(config, nodes, reservations, now),
+        racks=read_racks(config, slurm, history, nodes, missing),
     )
 
 

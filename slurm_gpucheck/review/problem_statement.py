@@ -42,5 +42,7 @@ def _fault(seen: Sequence[Event], cards: Mapping[str, Mapping[str, object]]) -> 
     if card := cards.get(last.device or ""):
         serial = last.serial or card.get("serial") or "not known"
         yield f"  Part: {card.get('name') or 'GPU'} at {last.device}, serial {serial}"
+        if "module" in card:  # another GPU has the same serial
+            yield f"  Module {card['module']}, UUID {card.get('uuid')}"
     again = f", and last at {clock(last.time)}" if last.time > first.time else ""
     yield f"  First seen at {clock(first.time)}{again}"

@@ -1,9 +1,11 @@
 """Ranking nodes by their drains, their Xids, and the jobs that pointed to them or failed on them."""
 
+import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from slurm_gpucheck.history.racks import read_outages
 from slurm_gpucheck.history.reader import HistoryReader
 from slurm_gpucheck.model.reason import PLANNED
 from slurm_gpucheck.slurm.model import Job
@@ -45,10 +47,13 @@ def rank(history: HistoryReader, failed_jobs: Iterable[Job], since: float) -> li
 
 
 def _events_by_node(history: HistoryReader, condition: str, since: float) -> Counter[str]:
-    rows = history.query(
-        f"SELECT node, count(*) FROM events WHERE {condition} AND time >= ? GROUP BY 1", since
-    )
-    return Counter(dict(rows))
+    """What came in the course of a rack's incident says nothing about its trays."""
+    select = f"SELECT node, count(*) FROM events WHERE {condition} AND time >= ?"
+    counts = Counter(dict(history.query(f"{select} GROUP BY 1", since)))
+    of_a_rack = f"{select} AND time <= ? AND node IN (SELECT value FROM json_each(?)) GROUP BY 1"
+    for trays, start, end in read_outages(history):
+        counts -= Counter(dict(history.query(of_a_rack, max(since, start), end, json.dumps(trays))))
+    return counts
 
 
 def _culprit_jobs(history: HistoryReader, since: float) -> Counter[str]:

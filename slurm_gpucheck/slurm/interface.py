@@ -80,6 +80,9 @@ class Slurm(Protocol):
     def topology(self, name: str = "") -> Topology:
         """The one that a partition names as its own, or with no name the cluster's default."""
 
+    def blocks(self) -> dict[str, str]:
+        """Each block, with its host list, in the cluster's topology and in those of its partitions."""
+
     def names_of_this_host(self) -> list[str]:
         """The nodes that slurm.conf places on this machine."""
 

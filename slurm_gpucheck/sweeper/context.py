@@ -21,6 +21,7 @@ from slurm_gpucheck.slurm.model import Reservation
 from slurm_gpucheck.sweeper import remedies
 from slurm_gpucheck.sweeper.archive import Archive
 from slurm_gpucheck.sweeper.lease import Lease
+from slurm_gpucheck.sweeper.racks.knowledge import RackKnowledge
 from slurm_gpucheck.sweeper.situation import Catalogue, Situation, Step
 
 log = logging.getLogger("gpucheck")
@@ -41,6 +42,7 @@ class Context:
     steps: Callable[[Config, str | None, threading.Event], Steps] = Steps
 
     def __post_init__(self) -> None:
+        self.racks = RackKnowledge(self.archive)
         self.reconfigure(self.config, self.slurm)
 
     def reconfigure(self, config: Config, slurm: Slurm) -> None:
@@ -66,6 +68,7 @@ class Context:
             Overrides.at(now, reservations),
             self.storms,
             self.breaker.window_seconds,
+            rack_incidents=self.racks.incidents_by_tray(),
         )
 
     def fresh_situation(self) -> Situation:
@@ -80,12 +83,17 @@ class Context:
         self.archive.keep({node: step.incident for node, step in steps.items()}, *events)
         for event in events:
             log.info("%s %s: %s", event.node, event.kind, event.message)
+            incident = steps[event.node].incident if event.node in steps else None
+            is_far_end = incident is not None and incident.reason.far_end is not None
             if event.kind is Kind.RESUMED:
                 self.monitor.resumed(event.node, event.check, event.seconds or 0)
             elif event.kind is Kind.BURNT_IN:
                 self.monitor.notify("burn-in", [event.node], None, event.message)
             elif event.kind is Kind.DRAINED and event.action:  # a person's hold or planned work has none
                 needs_repair = event.action in (Action.INSPECT, Action.RMA)
-                self.monitor.notify("drained", [event.node], event.check, event.message, needs_repair)
+                self.monitor.notify(
+                    "drained", [event.node], event.check, event.message, needs_repair, is_far_end
+                )
             elif event.kind in (Kind.HELD, Kind.REMEDY):
-                self.monitor.notify(event.kind.value, [event.node], event.check, event.message)
+                kind, may_be_the_racks = event.kind.value, is_far_end and event.kind is Kind.HELD
+                self.monitor.notify(kind, [event.node], event.check, event.message, False, may_be_the_racks)

@@ -18,6 +18,7 @@ def closing(kind: Kind, time: float, incident: Incident, message: str, actor: st
         message,
         incident.reason.check,
         serial=incident.serial,
+        device=incident.uuid,
         actor=actor,
         seconds=max(0.0, time - incident.since),
     )

@@ -5,25 +5,28 @@ from functools import partial
 
 from slurm_gpucheck.history.model import Event, Evidence, Kind
 from slurm_gpucheck.history.store import History
-from slurm_gpucheck.model.results import Status
+from slurm_gpucheck.model.results import GpuIdentity, Status
 from slurm_gpucheck.node.journal import Entry
 from slurm_gpucheck.remote.steps import Steps
 from slurm_gpucheck.sweeper.context import Context
 from slurm_gpucheck.sweeper.node_tasks import NodeEvidence, ReadEvidence
+from slurm_gpucheck.sweeper.offences import card_behind
 
 _SECONDS = 90.0
 
 
-def collect(context: Context, steps: Steps, nodes: Sequence[str], label: str) -> dict[str, str | None]:
-    """The nodes whose evidence is now saved, each with the serial of the card behind its latest failure."""
-    serials = {}
+def collect(
+    context: Context, steps: Steps, nodes: Sequence[str], label: str
+) -> dict[str, GpuIdentity | None]:
+    """The nodes whose evidence is now saved, each with the card behind its latest failure."""
+    cards = {}
     for node, answer in steps.each(nodes, ReadEvidence(), _SECONDS).items():
         if answer.value is None:
             continue
         if context.archive.write(partial(_save, node, answer.value, label, context.now())):
             failures = [e.finding for e in answer.value.journal if e.finding.status is Status.FAIL]
-            serials[node] = failures[-1].serial if failures else None
-    return serials
+            cards[node] = card_behind(failures[-1], answer.value.gpus) if failures else None
+    return cards
 
 
 def _save(node: str, evidence: NodeEvidence, label: str, now: float, history: History) -> None:

@@ -31,7 +31,8 @@ _SCRIPT = "#!/bin/sh\nsleep 3\n{drain}\nexec sleep infinity\n"
 def name_for(batch: Batch, at: Situation) -> str:
     recent = Counter({check: 0 for incident in batch.incidents.values() for check in incident.owed})
     for incident in batch.incidents.values():
-        if incident.reason.action and incident.reason.check and at.is_recent(incident):
+        counts = at.is_recent(incident) and incident.reason.far_end is None  # as the breaker spares a rack
+        if incident.reason.action and incident.reason.check and counts:
             recent[incident.reason.check] += 1
     return fence_name.make(secrets.token_hex(4), batch.everyone, batch.incidents, recent)
 

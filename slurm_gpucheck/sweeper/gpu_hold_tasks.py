@@ -45,9 +45,14 @@ class IdentifyGpu(Task[GpuHold]):
 
     def _address(self, node: Snapshot, numbers: dict[str, int]) -> str | None:
         name = self.name.strip().lower()
-        for card in fast_checks.report_of(node, []).gpus:
-            if name and name in ((card.serial or "").lower(), (card.uuid or "").lower()):
-                return card.address
+        cards = fast_checks.report_of(node, []).gpus
+        named = [
+            c.address for c in cards if name and name in ((c.serial or "").lower(), (c.uuid or "").lower())
+        ]
+        if len(named) > 1:
+            raise GpucheckError(f"{' and '.join(named)} share that serial: give an address or a UUID")
+        if named:
+            return named[0]
         if ":" in name:
             return normal_address(name)
         address = next((at for at, number in numbers.items() if name in (f"{number}", f"gpu{number}")), None)

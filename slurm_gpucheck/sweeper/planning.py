@@ -165,6 +165,8 @@ def next_step(incident: Incident, blocked_by: str, at: Situation) -> str:
         return "wait for the end of the pause"
     if remedy := policy.next_remedy(incident, at):
         return f"{remedy.name}, then test"
+    if rack := at.rack_incident_of(incident):
+        return f"repair {rack.suspect} and reset the GPUs; the sweeper then tests it"
     step = "test when its fault has gone" if incident.watch is Watch.ON else "test"
     if incident.fault_confirmed and incident.reason.action in (Action.RESET, Action.REBOOT):
         return f"{step}; the sweeper may not {incident.reason.action} it"

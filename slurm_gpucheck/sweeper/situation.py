@@ -1,6 +1,6 @@
 """What the policies know besides a node's incident, and what they answer."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from slurm_gpucheck.checks.registry import all_checks
@@ -11,6 +11,7 @@ from slurm_gpucheck.drain.overrides import Overrides
 from slurm_gpucheck.history.model import Event
 from slurm_gpucheck.model.errors import ConfigError
 from slurm_gpucheck.model.incident import Incident
+from slurm_gpucheck.model.rack import RackIncident
 from slurm_gpucheck.model.reason import Reason
 from slurm_gpucheck.model.text import suggestion
 
@@ -57,11 +58,24 @@ class Situation(NamedTuple):
     overrides: Overrides = Overrides()
     storms: Collection[str] = ()
     storm_window: float = 900.0
+    rack_incidents: Mapping[str, RackIncident] = {}  # by node
 
     def may_intervene(self, node: str, check: str | None = None) -> bool:
         """Whether we may act on a failure of that check there. With no check, the node's mode decides."""
         is_overruled = self.overrides.paused or check in self.overrides.silenced_on(node)
         return not is_overruled and self.enforces(node, check)
+
+    def rack_incident_of(self, incident: Incident) -> RackIncident | None:
+        """None again once a test has shown a fault of the node's own."""
+        return None if incident.reason.far_end is None else self.rack_incidents.get(incident.node)
+
+    def is_shared(self, incident: Incident) -> bool:
+        """Whether a storm or its rack explains the fault, which is then not held against the node."""
+        return incident.in_storm or self.rack_incident_of(incident) is not None
+
+    def remedy_limit(self, incident: Incident) -> int:
+        rack = self.rack_incident_of(incident)
+        return rack.trays[incident.node] if rack else self.settings.max_remedies
 
     def is_recent(self, incident: Incident) -> bool:
         """Whether the breaker counts it towards a storm."""

@@ -121,9 +121,9 @@ class TestRun:
 
     def _save_evidence(self, steps: Steps) -> None:
         unsaved = [name for name, incident in self.incidents.items() if not incident.evidence_saved]
-        for name, serial in evidence.collect(self.context, steps, unsaved, "drained").items():
+        for name, card in evidence.collect(self.context, steps, unsaved, "drained").items():
             incident = self.incidents[name]
-            self.incidents[name] = incident._replace(evidence_saved=True, serial=serial or incident.serial)
+            self.incidents[name] = incident.blaming(card)._replace(evidence_saved=True)
 
     def _clear_released_latches(self, steps: Steps) -> None:
         latched = [
@@ -158,6 +158,7 @@ class TestRun:
         incident = self.incidents.get(report.node)
         if incident is None:
             return report
+        report = self.context.racks.judged(report, incident)
         report = debt.with_waivers(incident, report, at, self.batch.excused.get(report.node, ""))
         if report.failures:
             self.incidents[report.node] = policy.with_failures(incident, report, at.now)

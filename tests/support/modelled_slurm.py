@@ -73,6 +73,7 @@ class ModelledSlurm:
     def __init__(self, names, settings, world):
         self.hosts = {name: Host(name) for name in names}
         self.settings, self.world = settings, world
+        self.block_hosts = {}
         self.fences, self.test_jobs, self.overrides = {}, {}, []
         self.now, self.seen, self.by_others = 1e9, Counter(), False
 
@@ -205,6 +206,9 @@ class ModelledSlurm:
 
     def topology(self, name):
         return Topology()
+
+    def blocks(self):
+        return self.block_hosts
 
     def drain_script(self, names, reason):
         return ""

@@ -27,16 +27,16 @@ class Tray(SimulatedNode):
         def check():
             return fast_checks.run_checks(Config(toml.parse(config)), phase).report.to_json()
 
-        return Report.from_json(self._in_a_fork(check, env))
+        return Report.from_json(self.in_a_fork(check, env))
 
     def inventory(self):
-        return saved.from_json(self._in_a_fork(lambda: saved.to_json(fast_checks.read_node(Config())), {}))
+        return saved.from_json(self.in_a_fork(lambda: saved.to_json(fast_checks.read_node(Config()))))
 
-    def _in_a_fork(self, work, env):
+    def in_a_fork(self, work, env=None):
         """That spares an interpreter's start. Once it is loaded, pynvml finds the stand-in by its name."""
 
         def run(send):
-            os.environ.update(self.environment() | env)
+            os.environ.update(self.environment() | (env or {}))
             ctypes.CDLL(str(self.library / "libnvidia-ml.so.1"))
             send((json.dumps(work()),))
 

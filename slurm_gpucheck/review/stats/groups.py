@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
 from slurm_gpucheck.config import Config
-from slurm_gpucheck.config.by_node import TABLE, NodeGroup
-from slurm_gpucheck.config.schema import entries
 from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.slurm.interface import Slurm
 from slurm_gpucheck.slurm.model import Node
+from slurm_gpucheck.slurm.racks import configured
 from slurm_gpucheck.system.hostlist import expand, natural_order
 
 PERIODS = ("day", "week", "month")
@@ -45,9 +44,7 @@ def places(unit: str, nodes: Sequence[Node], config: Config, slurm: Slurm) -> di
 
 
 def _racks_by_node(config: Config, slurm: Slurm) -> dict[str, list[str]]:
-    tables = entries(config.tables.get(TABLE, {}), TABLE)
-    racks = {name: NodeGroup(table, name).hosts for name, table in tables if name.lower().startswith("rack")}
-    racks = racks or slurm.switches()
+    racks = configured(config) or slurm.switches()
     if not racks:
         raise GpucheckError(
             "no rack is known: Slurm has no topology, and the config has no table such as "

@@ -10,7 +10,7 @@ import numpy as np
 from slurm_gpucheck.history.model import BY_A_PERSON, BY_SLURM
 from slurm_gpucheck.review.stats.columns import Columns, Floats, is_among
 from slurm_gpucheck.review.stats.figures import Cause, Figures, Repairs
-from slurm_gpucheck.review.stats.spells import PLANNED_CAUSES, HeldGpu, Spells
+from slurm_gpucheck.review.stats.spells import PLANNED_CAUSES, RACK_FAULT, WITH_ITS_RACK, HeldGpu, Spells
 
 _HOUR = 3600.0
 _ROUNDING = 0.001  # seconds: a start is worked out from an end and a length, and can fall just short
@@ -47,6 +47,14 @@ class Ledger:
         self._incidents = self._joined_at_handovers(own.where(~is_planned))
         self._out_for_faults = _without_overlap(self._incidents)
         self._out = _without_overlap(own) if is_planned.any() else self._out_for_faults
+        if WITH_ITS_RACK in self._causes:
+            self._count_each_rack_once(self._causes.index(WITH_ITS_RACK), self._causes.index(RACK_FAULT))
+
+    def _count_each_rack_once(self, with_its_rack: int, rack_fault: int) -> None:
+        """The time that its other trays lost still counts."""
+        self._incidents = self._incidents.where(self._incidents.causes != with_its_rack)
+        causes = self._out.causes
+        self._out = self._out._replace(causes=np.where(causes == with_its_rack, rack_fault, causes))
 
     def _joined_at_handovers(self, spells: Columns) -> Columns:
         """An outage that passes from us to a person, or back, stays one incident, with its first cause."""

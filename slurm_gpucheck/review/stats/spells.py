@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from slurm_gpucheck.history.model import Kind
+from slurm_gpucheck.history.model import BY_A_PERSON, BY_SLURM, Kind
+from slurm_gpucheck.history.racks import read_outages
 from slurm_gpucheck.history.reader import HistoryReader
 from slurm_gpucheck.history.schema import ENDS_OF_SPELLS
 from slurm_gpucheck.model.reason import BURN_IN, MAINTENANCE
@@ -18,6 +19,8 @@ from slurm_gpucheck.review.stats.columns import Columns, Floats, Numbering, is_a
 
 HOLD = "hold"  # the cause of a person's hold of a healthy node
 PLANNED_CAUSES = (HOLD, BURN_IN, MAINTENANCE)
+RACK_FAULT = "rack-fault"  # the cause of the first tray's spell in a rack's incident
+WITH_ITS_RACK = "with its rack"  # that of the others, which are no incidents of their own
 STILL_OUT = float("inf")
 _END_OF_TIME = 1e18  # JSON has no infinity
 
@@ -99,6 +102,7 @@ def node_spells(history: HistoryReader, nodes: Sequence[str], since: float) -> S
     still_open = history.query(_OPEN, json.dumps(nodes)) + history.query(_OPEN_BY_OTHERS)
     spells.add([(node, start, STILL_OUT, cause) for node, start, cause in still_open])
     _split_at_failures(spells, history)
+    _mark_rack_faults(spells, history)
     return spells
 
 
@@ -127,6 +131,20 @@ def _split_at_failures(spells: Spells, history: HistoryReader) -> None:
         faults.append((nodes[columns.nodes[row]], failed, columns.ends[row], cause))
         columns.ends[row], columns.causes[row] = failed, plans[beginnings[row]]
     spells.add(faults)
+
+
+def _mark_rack_faults(spells: Spells, history: HistoryReader) -> None:
+    columns = spells.columns
+    for outage in read_outages(history):
+        rows = np.flatnonzero((columns.starts >= outage.start) & (columns.starts <= outage.end))
+        rows = rows[np.argsort(columns.starts[rows])]
+        first_of_each_tray: dict[str, int] = {}
+        for row in rows[np.isin(columns.nodes[rows], spells.nodes.numbers_of(outage.trays))]:
+            if spells.causes.names[columns.causes[row]] not in (*PLANNED_CAUSES, BY_A_PERSON, BY_SLURM):
+                first_of_each_tray.setdefault(spells.nodes.names[columns.nodes[row]], row)
+        own = list(first_of_each_tray.values())
+        first, others = spells.causes.numbers_of([RACK_FAULT, WITH_ITS_RACK])
+        columns.causes[own], columns.causes[own[:1]] = others, first
 
 
 def held_gpus(history: HistoryReader) -> list[HeldGpu]:

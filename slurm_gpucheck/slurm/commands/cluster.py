@@ -44,6 +44,13 @@ class ClusterCommands(Commands):
             islands={_name(each): each["Nodes"] for each in records if _name(each) not in children},
         )
 
+    def blocks(self) -> dict[str, str]:
+        blocks: dict[str, str] = {}
+        for name in sorted({"", *(partition.topology for partition in self.partitions())}):
+            shown = self._show("topology", name) if name else self._show("topology")
+            blocks |= {each["BlockName"]: each.get("Nodes", "") for each in shown if "BlockName" in each}
+        return blocks
+
     def names_of_this_host(self) -> list[str]:
         return self.runner.run("scontrol", "show", "aliases").split()
 

@@ -4,7 +4,7 @@ import threading
 from functools import partial
 
 from slurm_gpucheck.model.incident import Incident, Stage, Watch
-from slurm_gpucheck.model.results import Report
+from slurm_gpucheck.model.results import GpuIdentity, Report
 from slurm_gpucheck.remote.fast_checks import FastChecks
 from slurm_gpucheck.remote.task import Upgrade
 from slurm_gpucheck.sweeper import evidence, node_tasks, planning, policy, reason_copies
@@ -37,7 +37,8 @@ def _look(view: View, names: list[str], stop: threading.Event) -> None:
     steps = view.context.steps(view.context.config, None, stop)
     for name, answer in steps.each(names, FastChecks(), node_tasks.SECONDS).items():
         if answer.value:
-            view.amendments.put((name, partial(_after_look, answer.value)))
+            report = view.context.racks.judged(answer.value._replace(node=name), view.incidents[name])
+            view.amendments.put((name, partial(_after_look, report)))
         elif answer.upgrade:
             view.amendments.put((name, partial(_after_other_version, answer.upgrade)))
 
@@ -63,12 +64,12 @@ def save_evidence(view: View) -> Job | None:
 
 def _save_evidence(view: View, names: list[str], stop: threading.Event) -> None:
     steps = view.context.steps(view.context.config, None, stop)
-    for name, serial in evidence.collect(view.context, steps, names, "drained").items():
-        view.amendments.put((name, partial(_after_evidence, serial)))
+    for name, card in evidence.collect(view.context, steps, names, "drained").items():
+        view.amendments.put((name, partial(_after_evidence, card)))
 
 
-def _after_evidence(serial: str | None, incident: Incident, at: Situation) -> Incident:
-    return incident._replace(evidence_saved=True, serial=serial or incident.serial)
+def _after_evidence(card: GpuIdentity | None, incident: Incident, at: Situation) -> Incident:
+    return incident.blaming(card)._replace(evidence_saved=True)
 
 
 @duty("reason copy")

@@ -34,7 +34,7 @@ def clique(node: Snapshot, profile: Profile) -> Iterator[Finding]:
                 gpu, f"is in {gpu.domain or 'no NVLink domain'}, others here in {usual}", Action.CONFIG
             )
     if joined and before and not usual and not any(gpu.fabric_faults for gpu in joined):
-        yield fail(None, f"is in no NVLink domain, and was in {before}", Action.CONFIG)
+        yield fail(None, f"the node is in no NVLink domain, and was in {before}", Action.CONFIG)
     if before and usual and usual != before:  # no fault, but the sweeper should look at the rack
         yield Finding("", Status.PASS, f"has moved from {before} to {usual}", evidence=(usual,))
 
