@@ -9,6 +9,7 @@ from slurm_gpucheck.baseline.model import Sample, medians
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.deep import registry
 from slurm_gpucheck.deep.context import RunContext, ThisNode, no_progress
+from slurm_gpucheck.deep.needs import is_installed
 from slurm_gpucheck.deep.node_checks import NodeChecks
 from slurm_gpucheck.deep.request import Request, tables_of
 from slurm_gpucheck.deep.result import not_run
@@ -19,6 +20,7 @@ from slurm_gpucheck.system.locations import node_name
 from slurm_gpucheck.vendors import programs
 
 _ALSO_IN_A_SOAK = ("dcgm",)
+_IN_A_SOAK_WHERE_INSTALLED = ("rvs",)  # each has its program's name
 
 
 class DeepRun(NamedTuple):
@@ -53,7 +55,7 @@ def deep(
 ) -> DeepRun:
     """Runs deep checks on this node, which puts its GPUs under load. Slurm is never called.
 
-    With no `checks` it runs fast, memory, compute and bandwidth, and dcgm too at the level `full`.
+    With no `checks` it runs fast, memory, compute and bandwidth, and dcgm and rvs too at the level `full`.
     `gpus` are numbers, PCI addresses or UUIDs. `inject` plants faults, each as `FAULT` or `FAULT:GPU`.
     `path` is the folder for storage and ingest. `settings` overrides keys such as `storage.depth`.
     """
@@ -62,6 +64,7 @@ def deep(
     defaults = [name for name, check in known.items() if check.default and not check.needs_partners]
     if level == "full":
         defaults += _ALSO_IN_A_SOAK
+        defaults += filter(is_installed, _IN_A_SOAK_WHERE_INSTALLED)
     overrides = {"storage.path": os.path.abspath(path) if path else None, **(settings or {})}
     request = Request(tuple(defaults), tables=tables_of(config))
     request = choices.changed(config, request, checks, level, duration, iterations, overrides)

@@ -156,7 +156,9 @@ def scan(
     minutes = math.ceil(_TIME_MARGIN * engine.longest_seconds(config, request) / 60)
     with allocation.allocated(slurm, choice, request.settings(ScanSettings).wait_seconds, minutes) as job_id:
         steps = Steps(config, job_id)
-        context = RunContext(config, steps, plan.switches, whole_node=not choice.job_id, progress=progress)
+        context = RunContext(
+            config, steps, plan.switches, whole_node=not choice.job_id, progress=progress, may_drain=drain
+        )
         outcome = engine.run(context, request, choice.nodes)
         # Within the allocation, before a waiting job gets a faulty node.
         drains = drain_failed(config, slurm, outcome.reports) if drain else Drains([], {}, {})

@@ -145,9 +145,13 @@ class ClusterUnderTest:
         action: Action = Action.NONE,
         device: str | None = None,
         evidence: Sequence[str] = (),
+        wrong_result: bool = False,
     ) -> None:
+        finding = Finding(
+            self.name, status, message, action, device, tuple(evidence), wrong_result=wrong_result
+        )
         for node in nodes:
-            self.found.add(node, Finding(self.name, status, message, action, device, tuple(evidence)))
+            self.found.add(node, finding)
 
     def report_missing_tool(self, nodes: Iterable[str], why: str) -> None:
         for node in nodes:

@@ -49,6 +49,7 @@ class RunContext(NamedTuple):
     required: Mapping[str, frozenset[str]] = {}  # by node, more checks whose tools must be installed
     whole_node: bool = False  # the job holds every GPU of its nodes
     progress: Progress = no_progress
+    may_drain: bool = False  # so a wrong result is latched on its node, whose hooks then keep it out
 
     def required_of(self, node: str, named: Collection[str]) -> frozenset[str]:
         """The checks for which a missing tool is `unknown` on that node, and not `skip`."""

@@ -21,7 +21,7 @@ from slurm_gpucheck.deep.request import Request
 from slurm_gpucheck.deep.result import INJECTED, DeepResult
 from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.model.results import Finding, Measurement, Report, Status
-from slurm_gpucheck.node import fast_checks
+from slurm_gpucheck.node import fast_checks, wrong_results
 from slurm_gpucheck.remote import codec
 from slurm_gpucheck.remote.task import Task
 from slurm_gpucheck.system.child import Child, Send
@@ -45,6 +45,7 @@ class NodeChecks(Task[NodeResult]):
     whole_node: bool = False  # a GPU that is hidden from us leaves a gap in the proof
     gpus: tuple[str, ...] = ()  # numbers, addresses or UUIDs; by default, all that this process may use
     inject: tuple[str, ...] = ()
+    may_drain: bool = False  # as in a RunContext
 
     @property
     def request(self) -> Request:
@@ -135,6 +136,8 @@ class _Run:
         if check.uses_workers:
             result = result.with_note_on_pass(f"through {self.node.library.value}")
         self._keep(check, result)
+        if self.task.may_drain:  # at once, as a long run may be cut short
+            self.findings += wrong_results.latch([f for f in self.findings if f.check == check.name])
 
     def _call(self, check: DeepCheck) -> DeepResult:
         options = check.options(self.config)

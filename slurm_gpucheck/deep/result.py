@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from slurm_gpucheck.model.results import Finding, Measurement, Report, Status
+from slurm_gpucheck.checks.registry import fail
+from slurm_gpucheck.model.results import Action, Finding, Measurement, Report, Status
+from slurm_gpucheck.model.snapshot import Gpu
 
 Verdicts = Iterator[Finding | Measurement]
 INJECTED = "inject"  # the name on the note that a fault was planted
@@ -42,6 +44,11 @@ class DeepResult(NamedTuple):
 def passed(proof: str) -> Finding:
     """`proof` says what was really exercised."""
     return Finding("", Status.PASS, proof)
+
+
+def wrong_result(gpu: Gpu, text: str, action: Action, *evidence: str) -> Finding:
+    """A failure that holds the node for a person, whatever later tests say."""
+    return fail(gpu, text, action, *evidence)._replace(wrong_result=True)
 
 
 def skipped(why: str) -> Finding:

@@ -11,7 +11,7 @@ from slurm_gpucheck.config import Config
 from slurm_gpucheck.drain import breaker, extra, ownership
 from slurm_gpucheck.drain.overrides import Overrides
 from slurm_gpucheck.model.reason import Reason, Withheld
-from slurm_gpucheck.model.results import Finding, Report, Word
+from slurm_gpucheck.model.results import WRONG_RESULT, Finding, Report, Word
 from slurm_gpucheck.slurm.interface import Slurm
 from slurm_gpucheck.slurm.model import Node
 from slurm_gpucheck.system.hostlist import expand
@@ -98,7 +98,11 @@ class Door:
             self._write([node.name], _drain_with(node, reason))
             return Decision(Outcome.DRAINED, reason, node)
         # Every test runs all the fast checks, so only a deep one has to be written down.
-        if deep_debt := reason.owed - current.owed - self.breaker.fast_checks:
+        # So has a wrong result, which a diskless node forgets, unless a release is about to clear it.
+        seen_anyway = self.breaker.fast_checks
+        if not current.is_still_latched:
+            seen_anyway = seen_anyway - {WRONG_RESULT}
+        if deep_debt := reason.owed - current.owed - seen_anyway:
             self._write([node.name], _drain_with(node, current.owing(deep_debt)))
         return Decision(Outcome.ALREADY_OUT, reason, node)
 

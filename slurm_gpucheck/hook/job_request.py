@@ -17,6 +17,7 @@ from slurm_gpucheck.config.sweeper import SweeperSettings
 from slurm_gpucheck.model.results import Finding, Report, Status
 from slurm_gpucheck.model.snapshot import Snapshot
 from slurm_gpucheck.model.text import one_line
+from slurm_gpucheck.node import wrong_results
 from slurm_gpucheck.system.locations import node_name
 from slurm_gpucheck.vendors import programs
 
@@ -49,7 +50,8 @@ def deep_findings(config: Config, node: Snapshot, deadline: float) -> tuple[Find
         report = _report(Status.SKIP, "no deep check: the job shares a GPU with another")
     else:
         report = deep_report(config, [gpu.address for gpu in gpus], deadline)
-    return tuple(finding._replace(job=node.job.id) for finding in report.findings)
+    findings = (*report.findings, *wrong_results.latch(report.findings))
+    return tuple(finding._replace(job=node.job.id) for finding in findings)
 
 
 def deep_report(config: Config, gpu_addresses: Sequence[str], deadline: float) -> Report:

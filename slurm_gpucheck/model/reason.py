@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
-from slurm_gpucheck.model.results import Action, Finding, Report, Status
+from slurm_gpucheck.model.results import Action, Finding, Report
 from slurm_gpucheck.model.text import one_line
 
 PREFIX = "gpucheck: "
@@ -102,8 +102,7 @@ class Reason(NamedTuple):
         text = lead.message
         if len(report.failures) > 1:
             text += f" +{len(report.failures) - 1} more"
-        failed = (finding.check for finding in report.findings if finding.status is Status.FAIL)
-        return cls(lead.action.value, text, lead.check, far_end=_far_end_of(report, lead)).owing(failed)
+        return cls(lead.action.value, text, lead.check, far_end=_far_end_of(report, lead)).owing(report.owed)
 
     @property
     def plain_text(self) -> str:

@@ -8,6 +8,7 @@ from enum import Enum
 from typing import Any, NamedTuple
 
 SCHEMA = 1
+WRONG_RESULT = "wrong-result"  # the check that a node owes once it has computed wrongly; no pass pays it
 
 
 class Word(str, Enum):
@@ -69,6 +70,7 @@ class Finding(NamedTuple):
     observed: bool = False  # a failure shown as a warning, because its check is in observe mode
     # Set if the fault may be in the switches that a rack shares. It has the links to them, where known.
     far_end: tuple[int, ...] | None = None
+    wrong_result: bool = False  # data or a result was wrong, with no error to say so
 
     def to_json(self) -> dict[str, Any]:
         return self._asdict() | {"status": self.status.value, "action": self.action.value}
@@ -118,6 +120,12 @@ class Report(NamedTuple):
     @property
     def failures(self) -> tuple[Finding, ...]:
         return tuple(finding for finding in self.findings if finding.status is Status.FAIL)
+
+    @property
+    def owed(self) -> frozenset[str]:
+        """The checks that its failures leave the node owing."""
+        checks = frozenset(failure.check for failure in self.failures)
+        return checks | {WRONG_RESULT for failure in self.failures if failure.wrong_result}
 
     @property
     def lead(self) -> Finding | None:

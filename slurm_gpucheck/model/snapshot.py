@@ -285,6 +285,17 @@ class Rise(NamedTuple):
     amount: int
 
 
+class WrongResult(NamedTuple):
+    """What a deep check once found. The node keeps it until a person's release."""
+
+    check: str
+    message: str
+    action: Action = Action.INSPECT
+    time: float = 0.0
+    device: str = ""  # the address of the card, if one is to blame
+    uuid: str = ""  # of that card
+
+
 class Snapshot(NamedTuple):
     node: str
     phase: str  # prolog, epilog, periodic or deep
@@ -307,6 +318,7 @@ class Snapshot(NamedTuple):
     last_healthy: LastHealthy = LastHealthy()
     system: HostReading = HostReading()
     unknown_accelerators: tuple[PciDevice, ...] = ()
+    wrong_results: tuple[WrongResult, ...] = ()
 
     @property
     def gpus_on_bus(self) -> tuple[PciDevice, ...]:

@@ -1,10 +1,10 @@
-"""Forgiving the faults that a node remembers until it is repaired: kernel events and counter rises."""
+"""Forgiving the faults that a node remembers until it is repaired: kernel events, counter rises and more."""
 
 from typing import NamedTuple
 
 from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.model.snapshot import RAS_COUNTERS
-from slurm_gpucheck.node import state
+from slurm_gpucheck.node import state, wrong_results
 from slurm_gpucheck.node.log_tracking import is_cured_by_reset
 from slurm_gpucheck.node.state_format import NodeState
 from slurm_gpucheck.probes import host, kmsg
@@ -34,6 +34,7 @@ def clear(up_to: Mark | None = None) -> None:
     with state.locked() as stored:
         if up_to is None:
             _forgive_all(stored.state)
+            wrong_results.forget()
         elif up_to.boot_id == stored.state.boot_id:
             _forgive_gpus(stored.state, up_to.sequence)
         stored.save()

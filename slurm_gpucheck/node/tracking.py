@@ -1,10 +1,14 @@
 """Following a node's error counters and its cards from one check to the next."""
 
+import os
+
 from slurm_gpucheck.model.results import GpuIdentity
-from slurm_gpucheck.model.snapshot import Rise, Snapshot
+from slurm_gpucheck.model.snapshot import Rise, Snapshot, WrongResult
+from slurm_gpucheck.node.state import current_path_of
 from slurm_gpucheck.node.state_format import LATCHED_COUNTERS, NodeState
 
 KEPT_SECONDS = 86_400.0  # the longest window that a check can use
+WRONG_RESULTS = "wrong-results.json"  # a file of the node's state, while it has any
 _KEPT_RISES = 64
 
 
@@ -65,4 +69,12 @@ def track_cards(state: NodeState, node: Snapshot) -> None:
 
 def with_state(state: NodeState, node: Snapshot) -> Snapshot:
     rises = {key: tuple(rises) for key, rises in state.rises.items()}
-    return node._replace(cards=tuple(state.cards.values()), rises=rises)
+    return node._replace(cards=tuple(state.cards.values()), rises=rises, wrong_results=_wrong_results())
+
+
+def _wrong_results() -> tuple[WrongResult, ...]:
+    if not os.path.exists(current_path_of(WRONG_RESULTS)):
+        return ()
+    from slurm_gpucheck.node import wrong_results  # few nodes need it
+
+    return wrong_results.read()

@@ -7,6 +7,7 @@ from slurm_gpucheck.baseline.model import Sample
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.scan import ScanSettings
 from slurm_gpucheck.deep import registry
+from slurm_gpucheck.deep.cluster.wrong_results import latch_on_nodes
 from slurm_gpucheck.deep.cluster_under_test import ClusterUnderTest, Pass
 from slurm_gpucheck.deep.context import RunContext
 from slurm_gpucheck.deep.node_checks import NodeChecks
@@ -66,7 +67,9 @@ def _on_each_node(context: RunContext, request: Request, checks: Sequence[DeepCh
     context.progress(f"{', '.join(names)} on {counted(len(nodes), 'node')}")
     required = {node: context.required_of(node, request.named) for node in nodes}
     tasks = {
-        each: NodeChecks(names, request.level, request.duration, each, context.whole_node)
+        each: NodeChecks(
+            names, request.level, request.duration, each, context.whole_node, may_drain=context.may_drain
+        )
         for each in set(required.values())
     }
     seconds = tasks[required[nodes[0]]].time_limit(context.config)
@@ -90,6 +93,7 @@ def _across_nodes(context: RunContext, request: Request, checks: Sequence[DeepCh
         cluster = ClusterUnderTest(check, context, request, found)
         if cluster.subjects:
             _run_check(cluster)
+            latch_on_nodes(context, found, check.name)
 
 
 def _run_check(cluster: ClusterUnderTest) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from slurm_gpucheck.drain.breaker import ADOPTED
 from slurm_gpucheck.model.incident import Incident
 from slurm_gpucheck.model.reason import PLANNED, RELEASED
-from slurm_gpucheck.model.results import Finding, Report, Status
+from slurm_gpucheck.model.results import WRONG_RESULT, Action, Finding, Report, Status
 from slurm_gpucheck.node import boot_proof
 from slurm_gpucheck.sweeper.situation import Situation
 
@@ -61,10 +61,24 @@ def with_waivers(incident: Incident, report: Report, at: Situation, excused: str
 
 
 def with_unpaid(incident: Incident, report: Report, at: Situation) -> Report:
-    """A report that would pass is `unknown` as long as an owed check has not really run."""
+    """A report that would pass is `unknown` as long as an owed check has not really run.
+
+    After a wrong result it fails, since a faulty GPU can pass every test for weeks.
+    """
     if report.status not in PASSES:
         return report
+    if WRONG_RESULT in incident.owed and not _is_its_card_held(report):
+        text = "it gave a wrong result in this incident, which no later pass clears"
+        unpaid = Finding(WRONG_RESULT, Status.FAIL, text, Action.INSPECT, wrong_result=True)
+        return report._replace(findings=(*report.findings, unpaid))
     return report._replace(findings=(*report.findings, *_unpaid(incident, report, at)))
+
+
+def _is_its_card_held(report: Report) -> bool:
+    """A person's `hold --gpu` has turned the node's record of the wrong result into a warning."""
+    return any(
+        f.check == WRONG_RESULT and f.status is Status.WARN and not f.observed for f in report.findings
+    )
 
 
 def _unpaid(incident: Incident, report: Report, at: Situation) -> Iterator[Finding]:

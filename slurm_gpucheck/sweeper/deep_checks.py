@@ -39,6 +39,7 @@ def run(
         owed={name: incident.owed.intersection(at.checks.deep) for name, incident in incidents.items()},
         required={name: debt.required(incident, at) for name, incident in incidents.items()},
         whole_node=True,
+        may_drain=True,
     )
     outcome = engine.run(run_context, _request(context, batch), [*names, *partners])
     notable = [finding for finding in outcome.shared if finding.status is not Status.PASS]

@@ -29,7 +29,8 @@ def next_remedy(incident: Incident, at: Situation) -> Remedy | None:
 
 def with_failures(incident: Incident, report: Report, now: float) -> Incident:
     """From now on the incident owes each check that failed."""
-    return incident.with_faults(*(Fault(now, f.check, f.action, f.message) for f in report.failures))
+    incident = incident.with_faults(*(Fault(now, f.check, f.action, f.message) for f in report.failures))
+    return incident._replace(owed=incident.owed | report.owed)
 
 
 def conclude(incident: Incident, report: Report, fast_passed: bool, offences: int, at: Situation) -> Step:

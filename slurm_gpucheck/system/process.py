@@ -52,13 +52,15 @@ def spawn(
     command: Sequence[str],
     env: Mapping[str, str] | None = None,
     death_signal: signal.Signals = signal.SIGKILL,
+    inherits_env: bool = True,
     **files: Any,
 ) -> "subprocess.Popen[bytes]":
     """The kernel sends it `death_signal` when the calling thread ends, even if we are killed."""
+    inherited = os.environ if inherits_env else {}
     try:
         return subprocess.Popen(
             command,
-            env={**os.environ, **(env or {})},
+            env={**inherited, **(env or {})},
             start_new_session=True,
             preexec_fn=lambda: _prctl(_SET_PARENT_DEATH_SIGNAL, int(death_signal)),
             **files,

@@ -79,6 +79,7 @@ class PairVerdicts:
     def _blame(self, node: str, best: Mapping[str, float]) -> None:
         trials, lanes = self.trials_of[node], self.state.slow_lanes(best)
         broken = next((trial for trial in trials if trial.failure), None)
+        is_wrong = False
         if lanes and (best[lanes[0]] or not broken):
             symptom, action = self._shortfall(lanes[0], best[lanes[0]]), self.figure.action
         elif all(trial.tool_trouble for trial in trials):
@@ -86,13 +87,14 @@ class PairVerdicts:
             return
         else:
             symptom = self._symptom(broken or trials[-1])
-            action = self.figure.action if broken and broken.wrong_values else Action.RECHECK
+            is_wrong = broken is not None and broken.wrong_values
+            action = self.figure.action if is_wrong else Action.RECHECK
         if lanes[1:]:
             symptom += f" (and {', '.join(lanes[1:])})"
         message = f"{symptom}, with good partners {fold(self.state.nodes.witnesses(node))}{self.figure.note}"
         evidence = [f"{' and '.join(trial.pair)}: {self._symptom(trial)}" for trial in trials]
         device = lanes[0] if lanes else ""
-        self.cluster.report([node], Status.FAIL, message, action, device or None, evidence)
+        self.cluster.report([node], Status.FAIL, message, action, device or None, evidence, is_wrong)
 
     def _clear(self, node: str, best: Mapping[str, float]) -> None:
         figure, candidates = self.figure, self.state.candidates

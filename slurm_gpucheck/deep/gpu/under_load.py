@@ -7,7 +7,7 @@ from slurm_gpucheck.checks.runner import Runner
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.deep import DeepSettings
 from slurm_gpucheck.config.profiles import Profile
-from slurm_gpucheck.model.results import Action, Finding, Status
+from slurm_gpucheck.model.results import WRONG_RESULT, Action, Finding, Status
 from slurm_gpucheck.model.snapshot import Gpu, KernelEvent, KernelLog, Snapshot
 from slurm_gpucheck.model.text import counted
 from slurm_gpucheck.node import fast_checks
@@ -36,6 +36,7 @@ def changes(config: Config, profile: Profile, before: Snapshot, loaded: Sequence
 def _new_faults(runner: Runner, profile: Profile, before: Snapshot, after: Snapshot) -> list[Finding]:
     names = {name for name, check in runner.checks.items() if check.own_gpu or name in _CHECKS_OF_THE_NODE}
     names.discard("ecc-rate")  # it has its own limit under load
+    names.discard(WRONG_RESULT)  # the check that has just found one reports it
     old = runner.judge(before._replace(kernel=KernelLog()), profile, names)
     known = {(finding.check, finding.device) for finding in old}
     new = runner.judge(after._replace(kernel=_new_events(before.kernel, after.kernel)), profile, names)

@@ -10,7 +10,7 @@ from slurm_gpucheck.checks.registry import fail, unknown, warn
 from slurm_gpucheck.deep.checks.bandwidth.results import HostCopies, MemoryCopies, PeerCopy
 from slurm_gpucheck.deep.gpu.results import START, GpuResults, Stop
 from slurm_gpucheck.deep.gpu.speed import SpeedJudge, judge_pcie
-from slurm_gpucheck.deep.result import DeepResult, Verdicts
+from slurm_gpucheck.deep.result import DeepResult, Verdicts, wrong_result
 from slurm_gpucheck.model.results import Action, Finding
 from slurm_gpucheck.model.snapshot import Gpu
 from slurm_gpucheck.model.text import counted
@@ -57,7 +57,7 @@ def _within(results: GpuResults[MemoryCopies], speeds: SpeedJudge) -> Verdicts:
     for gpu, copies in results.finished:
         if copies.wrong:
             text = f"spoilt {counted(copies.wrong, 'word')} in a copy within its memory"
-            yield fail(gpu, text, Action.RMA, *copies.examples)
+            yield wrong_result(gpu, text, Action.RMA, *copies.examples)
     figures = [(gpu, copies.gbytes) for gpu, copies in results.finished]
     yield from speeds.judge("hbm", "GB/s", figures, "hbm_gbytes")
 
@@ -66,7 +66,7 @@ def _with_host(results: GpuResults[HostCopies], speeds: SpeedJudge) -> Verdicts:
     for gpu, copies in results.finished:
         if copies.wrong:
             text = f"spoilt {counted(copies.wrong, 'word')} in a copy to the host and back"
-            yield fail(gpu, text, Action.INSPECT, *copies.examples)
+            yield wrong_result(gpu, text, Action.INSPECT, *copies.examples)
     all_near = all(copies.near for _, copies in results.finished)
     excuse = "" if all_near else "the test's memory may have been on another NUMA node"
     for name, figures in (
@@ -97,7 +97,7 @@ def _peer_faults(peers: Peers) -> Iterator[Finding]:
     if spoilt := [copy for copy in peers.copies if copy.wrong]:
         number, count = Counter(end for c in spoilt for end in (c.target, c.source)).most_common(1)[0]
         routes = [f"GPU{copy.source} to GPU{copy.target}: {copy.examples[0]}" for copy in spoilt]
-        yield fail(
+        yield wrong_result(
             peers.gpu(number), f"spoilt data in {count} of the copies between GPUs", Action.INSPECT, *routes
         )
     if peers.stop:

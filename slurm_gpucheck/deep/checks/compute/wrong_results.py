@@ -4,8 +4,9 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from slurm_gpucheck.checks.registry import fail, unknown
+from slurm_gpucheck.checks.registry import unknown
 from slurm_gpucheck.deep.checks.compute.results import Case, ComputeResult, UnitResult
+from slurm_gpucheck.deep.result import wrong_result
 from slurm_gpucheck.model.results import Action, Finding
 from slurm_gpucheck.model.snapshot import Gpu
 from slurm_gpucheck.model.text import counted
@@ -31,7 +32,7 @@ def find(finished: Finished) -> list[WrongResult]:
 
 def _blamed(gpu: Gpu, text: str, case: Case | None, *examples: str) -> WrongResult:
     evidence = (str(case), *examples) if case else examples
-    return WrongResult(gpu, fail(gpu, text, Action.RMA, *evidence), case)
+    return WrongResult(gpu, wrong_result(gpu, text, Action.RMA, *evidence), case)
 
 
 def _in_matmuls(gpu: Gpu, result: ComputeResult, finished: Finished) -> Iterator[WrongResult]:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from slurm_gpucheck.checks.registry import fail, unknown
+from slurm_gpucheck.checks.registry import unknown
 from slurm_gpucheck.deep.checks.memory.results import MemoryResult
 from slurm_gpucheck.deep.gpu import pool
 from slurm_gpucheck.deep.gpu.results import GpuResults
@@ -13,7 +13,7 @@ from slurm_gpucheck.deep.gpu.work import GpuTest
 from slurm_gpucheck.deep.needs import GPU_LIBRARY
 from slurm_gpucheck.deep.node_under_test import NodeUnderTest
 from slurm_gpucheck.deep.registry import Scope, deep_check
-from slurm_gpucheck.deep.result import DeepResult, Verdicts
+from slurm_gpucheck.deep.result import DeepResult, Verdicts, wrong_result
 from slurm_gpucheck.model.results import Action, Measurement
 from slurm_gpucheck.model.text import counted
 
@@ -88,7 +88,7 @@ def _verdicts(results: GpuResults[MemoryResult], speeds: SpeedJudge) -> Verdicts
         if result.wrong:
             first = result.examples[0].partition(":")[0]
             text = f"memory has {counted(result.wrong, 'bad word')}, the first at {first}"
-            yield fail(gpu, text, Action.RMA, *result.examples)
+            yield wrong_result(gpu, text, Action.RMA, *result.examples)
         elif coverage < _LEAST_COVERAGE:
             yield unknown(gpu, f"gave only {coverage:.0%} of its free memory to the test")
     figures = [(gpu, result.gbytes) for gpu, result in results.finished]

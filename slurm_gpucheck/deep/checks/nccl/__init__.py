@@ -85,7 +85,11 @@ class _NcclTest(pairs.PairTest):
         for node, run in runs.items():
             self.last = run
             status, message, action = self._inside_verdict(run, speeds, floor)
-            cluster.report([node], status, message, action)
+            # Wrong values on every one of several nodes are likelier the software's.
+            is_wrong = run.wrong_values and (bool(speeds) or len(runs) == 1)
+            cluster.report(
+                [node], status, message, Action.INSPECT if is_wrong else action, wrong_result=is_wrong
+            )
             if run.busbw:
                 cluster.measure(node, Measurement("busbw", run.busbw[self.collective], "GB/s", _INSIDE), 1)
             if status is Status.PASS:

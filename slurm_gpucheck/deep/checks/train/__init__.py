@@ -83,8 +83,11 @@ class _TrainTest(pairs.PairTest):
             self._alone(self.nodes[0])
         for node, local, status, text in judge.disagreements(self.ranks):
             label, device = torch_jobs.rank_name(cluster, node, local)
-            action = Action.INSPECT if status is Status.FAIL else Action.NONE
-            cluster.report([node], status, f"{label} {text}{self.note}", action, device)
+            is_wrong = status is Status.FAIL
+            action = Action.INSPECT if is_wrong else Action.NONE
+            cluster.report(
+                [node], status, f"{label} {text}{self.note}", action, device, wrong_result=is_wrong
+            )
             good = [other for other in good if other != node]
         if len(good) > 1 and cluster.is_named:
             result = self.last_results[0] if len(self.nodes) == 2 else self._together(good)
