@@ -61,9 +61,8 @@ def hold_gpu(
     elif problem:
         outlook = f"The node takes no new job for now, as {problem}. The sweeper opens it as soon as it can"
     else:
-        outlook = (
-            f"Jobs can still get {counted(target.gpus - len(others) - 1, 'GPU')}, but not the whole node"
-        )
+        usable = counted(target.gpus - len(others) - 1, "GPU")
+        outlook = f"Jobs can still get {usable}, but not the whole node"
     result = Overruling(Kind.GPU_HELD, f"{text}. {outlook}", who(), why, (target.name,))
     return recorded(result, [_event(result, hold, text)])
 

@@ -29,7 +29,7 @@ _COPIES = {"hbm": "COPY", "host_to_device": "FROM HOST", "device_to_host": "TO H
     "--inject",
     multiple=True,
     metavar="FAULT[:GPU]",
-    help="Plant a fault to prove the alarms: bit-flip, wrong-product, bad-sm, bad-copy or slow.",
+    help="Plant a fault to prove the alarms: bit-flip, wrong-product, bad-sm, bad-units, bad-copy or slow.",
 )
 @json_option
 def deep(gpus: str, inject: tuple[str, ...], as_json: bool, **options: Any) -> None:

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import click
 
 from slurm_gpucheck.cli.output import cell, console
+from slurm_gpucheck.model.text import one_line
 
 F = TypeVar("F", bound=Callable[..., Any])
 _POSITIVE = click.IntRange(1)
@@ -69,23 +70,23 @@ def running(log: bool) -> Iterator[Callable[[str], None]]:
     for number in (signal.SIGTERM, signal.SIGHUP):
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, signal.default_int_handler)
-    screen = console(stderr=True)
-
-    def log_line(text: str) -> None:
-        if log:
-            screen.print(cell(text))
-
-    if not sys.stderr.isatty():
-        yield log_line
+    if not sys.stderr.isatty():  # Rich is slow to import
+        yield _log_line if log else lambda text: None
         return
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
+    screen = console(stderr=True)
     columns = SpinnerColumn(), TimeElapsedColumn(), TextColumn("{task.description}", markup=False)
     with Progress(*columns, console=screen, transient=True, redirect_stdout=False) as progress:
         task = progress.add_task("starting")
 
         def show(text: str) -> None:
             progress.update(task, description=cell(text).plain)
-            log_line(text)
+            if log:
+                screen.print(cell(text))
 
         yield show
+
+
+def _log_line(text: str) -> None:
+    click.echo(one_line(text), err=True)
