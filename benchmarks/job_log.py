@@ -76,16 +76,21 @@ def measure(command):
         return output.read().decode(), seconds, peak
 
 
-with tempfile.TemporaryDirectory() as folder:
-    log, patterns = Path(folder, "job.log"), Path(folder, "patterns")
-    patterns.write_text("\n".join(map(for_grep, sought_patterns(Signatures(Config())).values())))
-    for kind in (training, warnings):
-        write_log(log, kind)
-        count, grep_seconds, _ = measure(["grep", "-a", "-c", "-E", "-f", patterns, log])
-        answer, seconds, peak = measure([GPUCHECK, "job", "--files", log])
-        assert int(count) and "Cause: gpu" in answer and "rank 77" in answer, answer
-        print(
-            f"{kind.__name__}, {log.stat().st_size / 1e9:.2f} GB, {int(count):,} lines match: "
-            f"{seconds:.1f} s of CPU, {seconds / grep_seconds:.2f} times grep's {grep_seconds:.1f} s; "
-            f"{peak / 1e6:.0f} MB"
-        )
+def main():
+    with tempfile.TemporaryDirectory() as folder:
+        log, patterns = Path(folder, "job.log"), Path(folder, "patterns")
+        patterns.write_text("\n".join(map(for_grep, sought_patterns(Signatures(Config())).values())))
+        for kind in (training, warnings):
+            write_log(log, kind)
+            count, grep_seconds, _ = measure(["grep", "-a", "-c", "-E", "-f", patterns, log])
+            answer, seconds, peak = measure([GPUCHECK, "job", "--files", log])
+            assert int(count) and "Cause: gpu" in answer and "rank 77" in answer, answer
+            print(
+                f"{kind.__name__}, {log.stat().st_size / 1e9:.2f} GB, {int(count):,} lines match: "
+                f"{seconds:.1f} s of CPU, {seconds / grep_seconds:.2f} times grep's {grep_seconds:.1f} s; "
+                f"{peak / 1e6:.0f} MB"
+            )
+
+
+if __name__ == "__main__":
+    main()

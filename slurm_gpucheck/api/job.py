@@ -112,6 +112,8 @@ def _of_running(
     printed = diagnose_files(paths, config=config, owner=Owner(details.uid, details.gid)) if paths else None
     if printed is None or printed.state is not State.FAILED or not printed.culprits:
         return live
+    if printed.cause is Cause.UNKNOWN and live.cause is not Cause.UNKNOWN and live.culprits:
+        return live  # such as a stopped rank, of which the output shows only the silence
     return replace(
         printed,
         state=State.HUNG if live.state is State.HUNG else State.FAILED,

@@ -4,7 +4,7 @@ from typing import Any
 
 from slurm_gpucheck.config.schema import Section, setting
 
-ROLES = ("fault", "victim", "timeout", "counts", "teardown", "stopped", "finished", "harmless", "off")
+ROLES = ("fault", "last", "victim", "timeout", "counts", "teardown", "stopped", "finished", "harmless", "off")
 
 
 class SignatureSettings(Section):

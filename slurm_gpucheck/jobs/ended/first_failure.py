@@ -21,6 +21,8 @@ class Failure(NamedTuple):
 def first_failure(output: Output) -> Failure | None:
     printed = _printed_faults(output)
     faults = [*printed, *_fatal_exits(output, printed)]
+    if not faults and not output.with_role("timeout", "victim") and (last_word := output.last_word()):
+        faults = [last_word]
     if not faults:
         return None
     teardown = output.first_places("teardown")
@@ -85,8 +87,10 @@ def first_exit(output: Output) -> Exit | None:
     if timed:
         earliest = min(each.time or 0.0 for each in timed)
         candidates = [each for each in timed if each.time == earliest]
-    else:
-        candidates = named_first or [each for each in exits if each.place == exits[0].place]
+    elif named_first:
+        candidates = named_first
+    else:  # srun reports exits in batches, so its order does not tell tasks with the same code apart
+        candidates = [each for each in exits if each.code == exits[0].code]
     if len({(each.speaker.rank, each.speaker.node) for each in candidates}) != 1:
         return None
     first = candidates[0]

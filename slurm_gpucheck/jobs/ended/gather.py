@@ -1,5 +1,6 @@
 """Reading a job's files in a child process: as the job's user, with limits on memory and time."""
 
+import gc
 import itertools
 import os
 import pwd
@@ -92,12 +93,12 @@ def gather(
 
 def _keep(gathered: Gathered, kind: str, content: Any, path: str, number: int) -> int:
     """Returns how many items that was."""
-    if kind == "log":
-        log = gathered.logs[number] = codec.decode(Log, content)
-        for name in log.skipped:
+    if kind == "part of a log":
+        return gathered.logs.setdefault(number, Log()).add_part(*content)
+    if kind == "end of a log":
+        for name in gathered.logs[number].skipped:
             gathered.unread.append(f"{path}: some lines of the kind {name!r}, which fill the file")
-        return 1 + len(log.hits) + len(log.exits) + len(log.members)
-    if kind == "dump":
+    elif kind == "dump":
         gathered.dumps.append(codec.decode(Dump, content))
     elif kind == "sample":
         gathered.samples[os.path.basename(path)] = content
@@ -136,6 +137,7 @@ def _read_all(
     if hard_limit == resource.RLIM_INFINITY or limit < hard_limit:
         resource.setrlimit(resource.RLIMIT_AS, (limit, limit))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    gc.disable()  # what it keeps has no cycles, so collecting would only cost time
     become()
     found: dict[str, File] = {}
     for source in sources:
@@ -157,7 +159,7 @@ def _read_one(file: File, number: int, reader: LogReader, known_groups: set[str]
     rest = files.blocks_of(file)
     start = next(rest, b"")
     blocks: Iterator[bytes] = itertools.chain([start], _with_signs_of_life(rest, send))
-    dump_rank = files.rank_of_dump(file.path)
+    dump_rank, log_rank = files.rank_of_dump(file.path), files.rank_of_log(file.path)
     if is_sample(os.path.basename(file.path)):
         send(("sample", _whole(blocks)))
     elif start.startswith(b"\x80") or _JSON_DUMP.search(start):
@@ -173,11 +175,17 @@ def _read_one(file: File, number: int, reader: LogReader, known_groups: set[str]
     elif file.only_if_dump:
         return
     elif files.is_utf16(start):
-        send(("log", codec.encode(reader.read(files.from_utf16(blocks), number))))
+        _send_log(reader.read(files.from_utf16(blocks), number, log_rank), send)
     elif not _is_binary(start):
-        send(("log", codec.encode(reader.read(blocks, number, files.rank_of_log(file.path)))))
+        _send_log(reader.read(blocks, number, log_rank), send)
     elif file.was_named:
         raise GpucheckError("it is neither text nor a flight-recorder dump")
+
+
+def _send_log(log: Log, send: Send) -> None:
+    for part in log.parts():
+        send(("part of a log", part))
+    send(("end of a log", None))
 
 
 def _with_signs_of_life(blocks: Iterator[bytes], send: Send) -> Iterator[bytes]:

@@ -39,7 +39,8 @@ PATTERNS = {
     "srun_exit": r"srun: error: ([\w.-]+): tasks? ([\d,-]+): "
     rf"(?:Exited with exit code (\d{{1,3}})|({_SIGNAL_NAME}))",
     "mpirun_signal": r"noticed that process rank (\d{1,7}) with PID \d+ on node ([\w.-]+) "
-    r"exited on signal (\d\d?)",
+    r"exited on(?: signal (\d\d?))?",
+    "mpirun_wrapped_signal": r"^signal (\d\d?) \(",
     "mpirun_process": r"  Process name: \[(?:\[\d+,\d+\]|[\w.@-]+),(\d{1,7})\]",
     "mpirun_code": r"  Exit code: +(\d{1,3})",
     "hydra_process": r"= +(?:RANK (\d{1,7}) )?PID \d+ RUNNING AT ([\w.-]+)",
@@ -95,7 +96,10 @@ class LauncherLines:
         """Nodes print their reports at once, and only their labels tell them apart."""
         if len(self._reports) > _MOST_PROCESSES:
             self._reports.clear()
-        return self._reports.setdefault((self._speaker.task, self._speaker.node), _Report(self._speaker))
+        labels = (self._speaker.task, self._speaker.node)
+        if labels not in self._reports:
+            self._reports[labels] = _Report(self._speaker)
+        return self._reports[labels]
 
     def _exit(
         self, speaker: Speaker, code: int, is_first: bool = True, time: float | None = None, text: str = ""
@@ -163,8 +167,15 @@ class LauncherLines:
             for task in range(int(first), int(last or first) + 1)[:256]:
                 self._exit(Speaker(node=node, task=task), status, is_first=False)
 
-    def _mpirun_signal(self, rank: str, node: str, signal: str) -> None:
-        self._exit(Speaker(int(rank), node), -int(signal))
+    def _mpirun_signal(self, rank: str, node: str, signal: str | None) -> None:
+        if signal:
+            self._exit(Speaker(int(rank), node), -int(signal))
+        else:
+            self._report.speaker = Speaker(int(rank), node)
+
+    def _mpirun_wrapped_signal(self, signal: str) -> None:
+        if self._report.speaker.rank is not None:
+            self._exit(self._report.speaker, -int(signal), text=f"mpirun saw it exit on signal {signal}")
 
     def _mpirun_process(self, rank: str) -> None:
         self._report.speaker = Speaker(int(rank))

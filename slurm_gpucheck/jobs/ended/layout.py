@@ -1,6 +1,5 @@
 """Which process is which rank, and where it ran, pieced together from all of a job's output."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import TypeVar
 
@@ -12,11 +11,12 @@ V = TypeVar("V")
 
 def _unambiguous(pairs: Iterable[tuple[K, V | None]]) -> dict[K, V]:
     """The keys that have one value only. Restarts and containers give some keys two."""
-    values: dict[K, set[V]] = defaultdict(set)
+    values: dict[K, V] = {}
+    ambiguous = set()
     for key, value in pairs:
-        if value is not None:
-            values[key].add(value)
-    return {key: next(iter(found)) for key, found in values.items() if len(found) == 1}
+        if value is not None and values.setdefault(key, value) != value:
+            ambiguous.add(key)
+    return {key: value for key, value in values.items() if key not in ambiguous}
 
 
 class Layout:
@@ -32,7 +32,7 @@ class Layout:
         members = _of_the_whole_job([member for log in logs for member in log.members], self.ranks)
         self.stated_size = max([0, *(log.world_size for log in logs), *(each.size for each in members)])
         speakers = [*printed, *ended, *(each.speaker._replace(rank=each.rank) for each in members)]
-        speakers = [each._replace(node=self.slurm_name(each.node)) for each in speakers]
+        speakers = [self._with_slurm_name(each) for each in set(speakers)]
         self._tasks_are_ranks = not any(log.has_launcher for log in logs) and _tasks_match(
             speakers, self.ranks
         )
@@ -68,7 +68,7 @@ class Layout:
 
     def complete(self, speaker: Speaker) -> Speaker:
         """With the rank, the node and the device filled in where other lines give them."""
-        speaker = speaker._replace(node=self.slurm_name(speaker.node))
+        speaker = self._with_slurm_name(speaker)
         if self._tasks_are_ranks:
             speaker = self._with_task_as_rank(speaker)
         rank = speaker.rank
@@ -91,6 +91,10 @@ class Layout:
         """NCCL names a peer by its address or by its host's name."""
         is_address = ":" in peer or peer.replace(".", "").isdecimal()
         return self.slurm_name(self._node_by_address.get(peer)) if is_address else self.slurm_name(peer)
+
+    def _with_slurm_name(self, speaker: Speaker) -> Speaker:
+        name = self.slurm_name(speaker.node)
+        return speaker if name == speaker.node else speaker._replace(node=name)
 
     @staticmethod
     def _with_task_as_rank(speaker: Speaker) -> Speaker:

@@ -28,9 +28,11 @@ _MOST_LAUNCHER_LINES = 150_000
 _BYTES_FOR_STEPS = 1 << 14  # of the text before a line, in which to look for training steps
 _BYTES_FOR_TRACEBACK = 1 << 13
 _BYTES_FOR_RANKS = 1 << 18
+_FIELDS_THAT_SET_APART = ("kind", "peer", "group", "absent")  # two lines of one process and signature
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}[A-Za-z]")
 _STEP = re.compile(
-    rb"(?i)\b(?:step|iter|iteration|epoch|batch)['\"]?[ :=\[]{1,12}(\d[\d.]{0,12})|\| {0,9}(\d{1,12})/\d+ \["
+    rb"(?i)\b(?:(?:global_|train_)?step|iter|iteration|epoch|batch|(?:num_)?updates?)"
+    rb"['\"]?[ :=\[]{1,12}\"?(\d[\d.]{0,12})|\| {0,9}(\d{1,12})/\d+ \["
 )
 # The line before a traceback that Python prints and then goes on.
 _SURVIVED = re.compile(rb"(Exception ignored|Error in atexit|--- Logging error)[^\n]*\n[^\n]*$")
@@ -51,6 +53,22 @@ def _excerpt(line: str, start: int) -> str:
         whole_words = text[start - _LEAD_TEXT // 2 : start].partition(" ")[2]
         text = f"... {whole_words}{text[start:]}"
     return text[:_KEPT_TEXT]
+
+
+def _are_all_frames(text: bytes) -> bool:
+    """Whether the line after this text, which follows the word "Traceback", ends that traceback."""
+    return all(b"  " in frame for frame in text.splitlines()[1:])
+
+
+def _as_stated(speaker: Speaker, fields: dict[str, str]) -> Speaker:
+    """What a signature's groups found overrules the line's labels."""
+    if "rank" in fields and re.fullmatch(r"\d{1,7}", fields["rank"]):
+        speaker = speaker._replace(rank=int(fields["rank"]))
+    if "node" in fields:
+        speaker = speaker._replace(node=fields["node"])
+    if "device" in fields:
+        speaker = speaker._replace(device=fields["device"])
+    return speaker
 
 
 class LogReader:
@@ -99,11 +117,13 @@ class _Reading:
             self._ranks.update(map(int, RANK_LABEL.findall(opening)))
         done = 0
         while done < len(data) and (found := self._finder.search(data, done)):
-            start = max(data.rfind(b"\n", done, found.start()) + 1, done, found.start() - _LONGEST_LINE)
-            end = data.find(b"\n", found.start(), found.start() + _LONGEST_LINE)
+            at = found.start()
+            start = max(data.rfind(b"\n", done, at) + 1, done, at - _LONGEST_LINE)
+            end = data.find(b"\n", at, at + _LONGEST_LINE)
             if end < 0:
-                end = min(len(data), found.start() + _LONGEST_LINE)
-            self._count_steps(data, done, start)
+                end = min(len(data), at + _LONGEST_LINE)
+            if start > done:
+                self._count_steps(data, done, start)
             self._read_line(data, start, end)
             done = end + 1
         self._count_steps(data, done, len(data))
@@ -120,6 +140,7 @@ class _Reading:
         self._launcher.finish()
         self._log.hits = sorted(self._hits.values(), key=lambda hit: hit.place)
         self._log.ranks_seen = sorted(self._ranks)
+        self._log.size = self._offset
         return self._log
 
     def _count_steps(self, data: bytes, start: int, end: int) -> None:
@@ -175,25 +196,19 @@ class _Reading:
         fields, row = match.fields, self._reader.signatures.rows[match.name]
         lead_in, _, frames = before.rpartition(b"Traceback (most")
         lead_in = lead_in[-300:]
-        ends_traceback = all(b"  " in frame for frame in frames.splitlines()[1:])
-        if ends_traceback and _SURVIVED.search(lead_in) and row.weight < HARDWARE:
+        if lead_in and _SURVIVED.search(lead_in) and _are_all_frames(frames) and row.weight < HARDWARE:
             self._count_repeat(match.name, True)
             return
-        if ends_traceback and (quoted := _QUOTED_RANK.match(frames)):
+        if (quoted := _QUOTED_RANK.match(frames)) and _are_all_frames(frames):
             speaker = Speaker(int(quoted[1]))
         if "sequence" in fields and (in_group := RANK_IN_GROUP.search(line)):
             fields["rank_in_group"] = in_group[1]
-        if not row.blames_speaker:
-            speaker = Speaker()
-        if re.fullmatch(r"\d{1,7}", fields.get("rank", "")):
-            speaker = speaker._replace(rank=int(fields["rank"]))
-        speaker = speaker._replace(
-            node=fields.get("node", speaker.node), device=fields.get("device", speaker.device)
-        )
-        key = (match.name, speaker, fields.get("kind"), fields.get("peer"), fields.get("group"))
+        speaker = _as_stated(speaker if row.blames_speaker else Speaker(), fields)
+        key = (match.name, speaker, *map(fields.get, _FIELDS_THAT_SET_APART))
         known = self._hits.get(key)
+        only_the_last_counts = row.role == "last" or "restart" in fields
         is_full = len(self._hits) >= _MOST_HITS
-        if known is None or place.steps - known.place.steps >= STEPS_THAT_SHOW_LIFE:
+        if known is None or only_the_last_counts or place.steps - known.place.steps >= STEPS_THAT_SHOW_LIFE:
             if known is None and is_full:
                 self._hits.popitem()
                 self._note_skipped(match.name)

@@ -1,7 +1,8 @@
 """All of a job's output as one body of evidence, without the errors that the job outlived."""
 
+from collections import defaultdict
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cache, cached_property
 
 from slurm_gpucheck.config.job_diagnosis import SignatureSettings
 from slurm_gpucheck.jobs.ended.layout import Layout
@@ -11,6 +12,9 @@ from slurm_gpucheck.jobs.ended.signatures import HARDWARE, Signatures
 from slurm_gpucheck.slurm.model import JobDetails
 from slurm_gpucheck.system.hostlist import expand
 
+_STATES_OF_A_RUN_THAT_ENDED_BY_ITSELF = ("failed", "completed", "out_of_memory", "timeout")
+_BYTES_AFTER_A_LAST_LINE = 600  # the line itself, and what a script prints on its way out
+_CODES_OF_A_SHELL = (126, 127)  # it could not run a command, or not find it
 _SIGTERM = -15
 _SIGKILL = -9
 _SECONDS_TO_NOTICE = 5.0  # torchrun reports ranks that died together within this time
@@ -21,12 +25,14 @@ class Output:
         self, logs: Mapping[int, Log], signatures: Signatures, job: JobDetails | None = None
     ) -> None:
         self.signatures = signatures
+        if job and job.restarts and _final_state(job) in _STATES_OF_A_RUN_THAT_ENDED_BY_ITSELF:
+            logs = {file: log.of_the_last_run() for file, log in logs.items()}
         self.layout = Layout(
             logs.values(), expand(job.nodes) if job else (), bool(job and job.has_released_nodes)
         )
         self.skipped = {name for log in logs.values() for name in log.skipped}
         self._terminated_pids = {pid for log in logs.values() for pid in log.terminated_pids}
-        complete = self.layout.complete
+        complete = cache(self.layout.complete)
         hits = [hit._replace(speaker=complete(hit.speaker)) for log in logs.values() for hit in log.hits]
         exits = [each._replace(speaker=complete(each.speaker)) for log in logs.values() for each in log.exits]
 
@@ -44,13 +50,23 @@ class Output:
         earlier = [hit for hit in hits if not self._is_last(hit.place) and self.row(hit).role == "fault"]
         if fatal := self._fatal_after_all(earlier, _final_state(job)):
             self.hits = sorted([fatal, *self.hits], key=lambda hit: hit.place)
+        self._sizes = {file: log.size for file, log in logs.items()}
         self.outlived = [hit for hit in earlier if hit is not fatal]
 
     def row(self, hit: Hit) -> SignatureSettings:
         return self.signatures.rows[hit.signature]
 
     def with_role(self, *roles: str) -> list[Hit]:
-        return [hit for hit in self.hits if self.row(hit).role in roles]
+        names = {name for name, row in self.signatures.rows.items() if row.role in roles}
+        return [hit for hit in self.hits if hit.signature in names]
+
+    def last_word(self) -> Hit | None:
+        """An error that a script goes on after, if its file ends with it or a shell's exit code fits it."""
+        shell_gave_up = any(each.code in _CODES_OF_A_SHELL for each in self.own_exits)
+        for hit in reversed(self.with_role("last")):
+            if shell_gave_up or self._sizes[hit.place.file] - hit.place.offset <= _BYTES_AFTER_A_LAST_LINE:
+                return hit
+        return None
 
     def first_places(self, *roles: str) -> dict[int, Place]:
         """For each file, where its first line of these roles stands."""
@@ -61,6 +77,16 @@ class Output:
         """The ranks that waited for another or lost it, with where each first said so."""
         said = reversed(self.with_role("victim", "timeout"))
         return {hit.speaker.rank: hit.place for hit in said if hit.speaker.rank is not None}
+
+    @cached_property
+    def counts(self) -> dict[str, dict[int, tuple[int, int]]]:
+        """By group and rank: the last collective that it launched, and the last that it finished."""
+        groups: dict[str, dict[int, tuple[int, int]]] = defaultdict(dict)
+        for hit in self.with_role("counts"):
+            if hit.speaker.rank is not None and "enqueued" in hit.fields and "completed" in hit.fields:
+                counts = (int(hit.fields["enqueued"]), int(hit.fields["completed"]))
+                groups[hit.fields.get("group", "0")].setdefault(hit.speaker.rank, counts)
+        return groups
 
     @cached_property
     def victim_speakers(self) -> set[Speaker]:
@@ -98,7 +124,7 @@ class Output:
     def _fatal_after_all(self, earlier: list[Hit], slurm_state: str | None) -> Hit | None:
         """Python flushes its buffered progress after the traceback, so an error can seem outlived."""
         is_last_word = not (self.hits or self.exits or self.says_finished or slurm_state)
-        of_hardware = [hit for hit in earlier if self.row(hit).weight == HARDWARE]
+        of_hardware = [hit for hit in earlier if self.row(hit).weight == HARDWARE and _is_a_report(hit)]
         if is_last_word and of_hardware:  # no process survives one
             return of_hardware[-1]
         if self.with_role("fault", "timeout"):
@@ -114,6 +140,11 @@ class Output:
             if hit.in_traceback and (rank is None or not failed):
                 return hit
         return None
+
+
+def _is_a_report(hit: Hit) -> bool:
+    """Not a sentence that a job printed among its results."""
+    return hit.in_traceback or hit.speaker.rank is not None or hit.speaker.node is not None
 
 
 def _final_state(job: JobDetails | None) -> str | None:

@@ -4,6 +4,7 @@ Patterns run in RE2, whose time is linear in the text, so no line of a user's ou
 """
 
 import re
+import sys
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
@@ -35,6 +36,7 @@ def _options() -> Any:
     options = re2.Options()
     options.encoding = re2.Options.Encoding.LATIN1  # output is bytes, and not always valid UTF-8
     options.never_nl = True
+    options.never_capture = True  # named groups still capture, and any other only costs time
     options.log_errors = False
     options.max_mem = _AUTOMATON_BYTES
     return options
@@ -43,9 +45,7 @@ def _options() -> Any:
 def any_of(patterns: Iterable[str]) -> Any:
     """One expression that finds, in many lines, the next place where any of the patterns matches."""
     unnamed = (re.sub(r"\(\?P?<\w+>", "(?:", pattern) for pattern in patterns)
-    options = _options()
-    options.never_capture = True
-    return re2.compile(("(?m)" + "|".join(f"(?:{pattern})" for pattern in unnamed)).encode(), options)
+    return re2.compile(("(?m)" + "|".join(f"(?:{pattern})" for pattern in unnamed)).encode(), _options())
 
 
 class PatternSet:
@@ -59,7 +59,8 @@ class PatternSet:
         self._set.Compile()
 
     def matching(self, line: str) -> list[str]:
-        return [self._names[index] for index in sorted(self._set.Match(line.encode()) or ())]
+        indices = self._set.Match(line.encode())
+        return [self._names[index] for index in sorted(indices)] if indices else []
 
 
 class Signatures:
@@ -80,6 +81,7 @@ class Signatures:
             self._compiled[name] = _compile(row.pattern, f"{where}.pattern")
             if row.unless:
                 self._exceptions[name] = _compile(row.unless, f"{where}.unless")
+        self._fields = {name: _fields_of(compiled) for name, compiled in self._compiled.items()}
         self.patterns = PatternSet({name: row.pattern for name, row in self.rows.items()})
 
     def sought(self) -> dict[str, str]:
@@ -87,21 +89,25 @@ class Signatures:
         return {name: row.pattern for name, row in self.rows.items() if row.role != "harmless"}
 
     def match(self, line: str) -> Match | None:
-        data = line.encode()
         for name in self.patterns.matching(line):
+            data = line.encode()
             if name in self._exceptions and self._exceptions[name].search(data):
                 continue
             if self.rows[name].role == "harmless":
                 return None
             found = self._compiled[name].search(data)
-            # A name can stand only once in a pattern, so `node2` is another place for `node`.
+            values = ((field, found[index]) for field, index in self._fields[name])
+            # Thousands of ranks print the same values, which are then stored once.
             fields = {
-                group.decode().rstrip("0123456789"): value[:200].decode(errors="replace")
-                for group, value in found.groupdict().items()
-                if value
+                field: sys.intern(text[:200].decode(errors="replace")) for field, text in values if text
             }
             return Match(name, fields, len(data[: found.start()].decode(errors="ignore")))
         return None
+
+
+def _fields_of(compiled: Any) -> list[tuple[str, int]]:
+    """A name can stand only once in a pattern, so `node2` is another place for `node`."""
+    return [(group.decode().rstrip("0123456789"), index) for group, index in compiled.groupindex.items()]
 
 
 def _compile(pattern: str, where: str) -> Any:

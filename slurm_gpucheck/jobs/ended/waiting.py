@@ -1,6 +1,6 @@
 """Output in which ranks only wait: the one at fault is the one that is behind, differs or is silent."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping
 
 from slurm_gpucheck.jobs.diagnosis import Cause, Confidence, Culprit, Diagnosis, State
@@ -10,6 +10,7 @@ from slurm_gpucheck.jobs.ended.output import Output
 from slurm_gpucheck.jobs.wording import RECORDER_ADVICE, are_few, culprits_in_words, ranks_in_words
 
 _SAME_SIZE_EVERYWHERE = ("ALLREDUCE", "BROADCAST")
+_MOST_RANKS_IN_AN_EXCERPT = 6
 _LOOK_AT_IT = "Find out what it was doing, such as loading data or taking a branch of its own."
 
 
@@ -41,6 +42,9 @@ def judge_waiting(output: Output) -> Diagnosis | None:
 def _is_no_victim(speaker: Speaker, output: Output) -> bool:
     if speaker.rank is None:
         return speaker.node is not None and not output.with_role("victim")
+    with_an_echo = {hit.speaker.rank for hit in output.with_role("fault") if output.row(hit).spreads}
+    if speaker.rank in with_an_echo and len(with_an_echo) > 1:
+        return False
     return not output.has_unlabelled_victims
 
 
@@ -63,29 +67,23 @@ def _naming(
 
 
 def _absent(output: Output, timeouts: list[Hit]) -> Diagnosis | None:
-    """A monitored barrier names the ranks that did not come."""
-    for hit in timeouts:
-        ranks = {int(rank) for rank in hit.fields.get("absent", "").split(",") if rank.strip().isdecimal()}
-        if ranks:
-            evidence = dict.fromkeys(ranks, hit.text)
-            return _naming(output, evidence, Cause.UNKNOWN, Confidence.HIGH, "missed a barrier", _LOOK_AT_IT)
-    return None
-
-
-def _counts(output: Output) -> dict[str, dict[int, tuple[int, int]]]:
-    """By group and rank: the last collective that it launched, and the last that it finished."""
-    groups: dict[str, dict[int, tuple[int, int]]] = defaultdict(dict)
-    for hit in output.with_role("counts"):
-        if hit.speaker.rank is not None and {"enqueued", "completed"} <= hit.fields.keys():
-            counts = (int(hit.fields["enqueued"]), int(hit.fields["completed"]))
-            groups[hit.fields.get("group", "0")].setdefault(hit.speaker.rank, counts)
-    return groups
+    """A monitored barrier names the ranks that did not come, and so does JAX."""
+    evidence = {
+        int(rank): f"its peers name it as absent: {hit.text}"
+        for hit in reversed(timeouts)
+        for rank in hit.fields.get("absent", "").split(",")
+        if rank.strip().isdecimal()
+    }
+    if not evidence:
+        return None
+    what = "missed a barrier or a heartbeat"
+    return _naming(output, evidence, Cause.UNKNOWN, Confidence.HIGH, what, _LOOK_AT_IT)
 
 
 def _waiting_ranks(output: Output) -> set[int]:
     by_counts = (
         rank
-        for group in _counts(output).values()
+        for group in output.counts.values()
         for rank, (launched, done) in group.items()
         if launched > done
     )
@@ -96,7 +94,7 @@ def _idle(output: Output) -> Diagnosis | None:
     """A rank that answers the call for dumps is alive, and says how far it has come."""
     waiting = _waiting_ranks(output)
     evidence = {}
-    for group in _counts(output).values():
+    for group in output.counts.values():
         awaited = min((done + 1 for launched, done in group.values() if launched > done), default=0)
         idle = {
             rank: launched
@@ -120,7 +118,7 @@ def _odd_one_out(output: Output, timeouts: list[Hit]) -> Diagnosis | None:
         h.speaker.rank: h.fields for h in timeouts if h.speaker.rank is not None and "sequence" in h.fields
     }
     is_one_group = all(fields.get("rank_in_group") == str(rank) for rank, fields in waits.items())
-    if len(waits) < 3 or not is_one_group or len(_counts(output)) > 1 or _silent_ranks(output):
+    if len(waits) < 3 or not is_one_group or len(output.counts) > 1 or _silent_ranks(output):
         return None
     if any(fields["operation"] in ("SEND", "RECV", "COALESCED") for fields in waits.values()):
         return None
@@ -149,10 +147,13 @@ def _call(fields: Mapping[str, str]) -> str:
 
 
 def _silent_ranks(output: Output) -> set[int]:
-    """A gap among the ranks counts only if the output is whole, which its launcher's report shows."""
+    """A gap among the ranks counts only if the output is whole, and no excerpt.
+
+    A launcher's report shows that, and so do the lines of many ranks.
+    """
     layout = output.layout
     known = set(layout.ranks)
-    if output.exits or layout.stated_size:
+    if output.exits or layout.stated_size or len(known) > _MOST_RANKS_IN_AN_EXCERPT:
         size = max(layout.stated_size, max(known, default=-1) + 1)
         known.update(range(min(size, 2 * len(known) + 2)))  # beyond that, too many are silent anyway
     return known - _waiting_ranks(output)

@@ -10,7 +10,7 @@ from slurm_gpucheck.jobs.live.lag import lag
 from slurm_gpucheck.jobs.live.ras import RasReport
 from slurm_gpucheck.jobs.live.roles import GpuState, Member, Role
 from slurm_gpucheck.jobs.live.samples import Doing, NodeSample
-from slurm_gpucheck.jobs.live.scene import Scene, Verdict, weight, worlds
+from slurm_gpucheck.jobs.live.scene import Scene, Verdict, named_which, weight, worlds
 from slurm_gpucheck.jobs.live.stall import stall
 from slurm_gpucheck.jobs.wording import ranks_in_words
 from slurm_gpucheck.model.text import number, one_line, span
@@ -18,6 +18,7 @@ from slurm_gpucheck.system.hostlist import fold, natural_order
 
 _WORST_FIRST = (State.HUNG, State.SLOW, State.HEALTHY, State.UNKNOWN)
 _LONGEST_SILENT_SPIN = 1800.0
+_NAPPING_SHARE = 0.9
 _NO_RANKS = Verdict(State.UNKNOWN, Cause.UNKNOWN, Confidence.LOW, "No process of the job was found.")
 
 
@@ -72,6 +73,10 @@ def _nothing_wrong(scene: Scene) -> Verdict:
         return Verdict(State.UNKNOWN, Cause.UNKNOWN, Confidence.LOW, summary)
     if scene.output_grew or scene.moves_rdma or scene.having(Role.WORKS, Role.WRITES, Role.READS):
         proven = scene.output_grew or any(map(_gets_somewhere, scene.members))
+        if not proven and (sleepers := _asleep_beside_pollers(scene)):
+            summary = f"Nothing shows progress. Beside {named_which(sleepers)} sleeps, the others only poll."
+            advice = ("They may wait for it through files, or be idle on purpose. Look again in a minute.",)
+            return Verdict(State.UNKNOWN, Cause.UNKNOWN, Confidence.LOW, summary, (), advice)
         confidence = Confidence.HIGH if proven else Confidence.MEDIUM
         return Verdict(State.HEALTHY, Cause.NONE, confidence, "The job works, and no rank lags.")
     busy = scene.working or scene.having(Role.SPINS) or any(m.sample.cpu_percent >= 15 for m in scene.members)
@@ -85,6 +90,11 @@ def _nothing_wrong(scene: Scene) -> Verdict:
     return Verdict(
         State.UNKNOWN, Cause.UNKNOWN, Confidence.LOW, summary, (), ("Look again in a few minutes.",)
     )
+
+
+def _asleep_beside_pollers(scene: Scene) -> list[Member]:
+    only_poll = all(m.role is Role.WORKS and m.share(Doing.TIMER) >= _NAPPING_SHARE for m in scene.working)
+    return scene.having(Role.AWAY) if only_poll and not scene.moves_rdma else []
 
 
 def _gets_somewhere(member: Member) -> bool:
@@ -123,7 +133,7 @@ def _figures(member: Member) -> dict[str, float]:
         figures["GPU memory busy (%)"] = gpu.memory_percent
         figures["GPU SMs busy (%)"] = gpu.sm_percent
         figures["GPU clock (MHz)"] = gpu.clock_mhz
-        figures["NVLink (MB/s)"] = _megabytes(gpu.link_rate)
+        figures[f"{gpu.link_name} (MB/s)"] = _megabytes(gpu.link_rate)
     return {title: round(value, 2) for title, value in figures.items() if value is not None}
 
 
@@ -137,12 +147,13 @@ def _evidence(scene: Scene) -> Iterator[str]:
     elif scene.quiet_seconds is not None:
         yield f"Its output has been silent for {span(scene.quiet_seconds)}."
     gpus = [member.gpu for member in scene.members if member.gpu]
+    links = "xGMI" if gpus and gpus[0].link_name == "xGMI" else "NVLink"  # a user's text is no format
     columns = {
         "{}% busy": [gpu.busy_percent for gpu in gpus],
         "memory {}%": [gpu.memory_percent for gpu in gpus],
         "SMs {}%": [gpu.sm_percent for gpu in gpus],
         "{} W": [gpu.watts for gpu in gpus],
-        "NVLink {} MB/s": [_megabytes(gpu.link_rate) for gpu in gpus],
+        links + " {} MB/s": [_megabytes(gpu.link_rate) for gpu in gpus],
     }
     known = {form: [value for value in values if value is not None] for form, values in columns.items()}
     if medians := [form.format(number(round(median(values), 1))) for form, values in known.items() if values]:

@@ -26,7 +26,7 @@ from slurm_gpucheck.sweeper.view import View
 from slurm_gpucheck.sweeper.workers import Job
 from slurm_gpucheck.system.hostlist import expand
 
-J = TypeVar("J", SlurmJob, JobDetails)
+J = TypeVar("J", bound=SlurmJob | JobDetails)
 _FAILED, _COMPLETING = "failed jobs", "completing jobs"
 _FAILED_SECONDS, _COMPLETING_SECONDS = 30.0, 3.0  # between two rounds
 _RECENT_SECONDS = 300.0  # Slurm without accounting forgets a job after this
@@ -93,8 +93,7 @@ def _take_unseen(context: Context, topic: str, jobs: Sequence[J]) -> list[J]:
     seen = runs.keys() & (context.archive.read(lambda history: history.noted(topic, "seen"), None) or ())
     unseen = [run for run in runs if run not in seen]
     taken = sorted(unseen, key=lambda run: -len(expand(runs[run].nodes)))[:_MOST_DIAGNOSES]
-    note: dict[str, object] = {"seen": [*seen, *taken]}
-    if taken and context.archive.write(lambda history: history.note(topic, note)):
+    if taken and context.archive.write(lambda history: history.note(topic, {"seen": [*seen, *taken]})):
         return [runs[run] for run in taken]
     return []
 

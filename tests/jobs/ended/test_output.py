@@ -35,6 +35,10 @@ PEER_ACCESS = "RuntimeError: CUDA error: Invalid access of peer GPU memory over 
 TIME_LIMIT = "slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-05T10:00:00 DUE TO TIME LIMIT ***\n"
 CANCELLED = "slurmstepd: error: *** STEP 7.0 ON n1 CANCELLED AT 2026-01-05T10:00:00 ***\n"
 CHAIN = "\nDuring handling of the above exception, another exception occurred:\n\n"
+JAX_VICTIM = "Terminating process because the JAX distributed service detected fatal errors.\n"
+NO_COMMAND = "/var/spool/slurmd/job7/slurm_script: line 3: module: command not found\n"
+NO_GPU = traceback(9, "RuntimeError: No CUDA GPUs are available")
+BAD_READ = "[rank3]: OSError: [Errno 5] Input/output error\n"
 NOBODY = ("failed", "unknown", [])
 NO_FAILURE = ("unknown", "unknown", [])
 
@@ -46,6 +50,10 @@ def diagnose(*texts):
 
 def own(*ranks):
     return "failed", "application", list(ranks)
+
+
+def exits(code, *tasks):
+    return "".join(f"srun: error: n{task}: task {task}: Exited with exit code {code}\n" for task in tasks)
 
 
 CASES = {
@@ -206,6 +214,60 @@ CASES = {
         ),
         ("failed", "storage", [2]),
     ),
+    "a gap among many ranks is silence": (watchdog(0, 1, 2, 3, 4, 6, 7), ("failed", "unknown", [5])),
+    "JAX names the task that it lost": (
+        "UNAVAILABLE: Task 2 heartbeat timeout.\n" + JAX_VICTIM + exits(134, 0, 1),
+        ("failed", "unknown", [2]),
+    ),
+    "JAX names the tasks that did not shut down": (
+        "DEADLINE_EXCEEDED: Barrier timed out. Some timed out task names:\n"
+        "/job:jax_worker/replica:0/task:1\n",
+        NOBODY,
+    ),
+    "JAX names none": (JAX_VICTIM + exits(134, 0), NOBODY),
+    "Horovod's victims print first": (
+        "[1,0]<stderr>:HorovodInternalError: Horovod has been shut down.\n"
+        + traceback(2, KEY_ERROR, "[1,2]<stderr>:"),
+        own(2),
+    ),
+    "mpirun wraps its report": (
+        "prterun noticed that process rank 5 with PID 12 on node n4 exited on\n"
+        "signal 11 (Segmentation fault).\n",
+        own(5),
+    ),
+    "srun's order singles out no task": (traceback(0, KEY_ERROR, "") * 3 + exits(1, 2, 0, 1), own()),
+    "srun reports one task": (traceback(0, KEY_ERROR, "") + exits(1, 2), own(2)),
+    "ranks that print one NCCL error alike": (
+        "".join(traceback(rank, "DistBackendError: it failed") for rank in range(3)) + summary("n1", 2, 1),
+        NOBODY,
+    ),
+    "a script checks for ECC errors": (
+        "Checking for uncorrectable ECC errors\nuncorrectable ECC errors: none\n" + traceback(1, KEY_ERROR),
+        own(1),
+    ),
+    "a model writes of an ECC error": (f"sample: {ECC}.\n" + steps(1), NO_FAILURE),
+    "steps by another name": (
+        BAD_READ + steps(1).replace("step ", "global_step=") + traceback(1, KEY_ERROR),
+        own(1),
+    ),
+    "no steps by any name": (BAD_READ + steps(1).replace("step ", "max_step="), ("failed", "storage", [3])),
+    "a logger that writes JSON": (f'{{"rank": 4, "local_rank": 0, "text": "{ECC}"}}', ("failed", "gpu", [4])),
+    "a local rank in JSON": (f'{{"local_rank": 4, "text": "{ECC}"}}', ("failed", "gpu", [])),
+    "a fabric's I/O error is not storage": (
+        "MPIDI_OFI_handle_cq_error(1062): OFI poll failed (Input/output error - UNDELIVERABLE)",
+        ("failed", "network", []),
+    ),
+    "no GPU": (NO_GPU, own(9)),
+    "no GPU, as the driver is not ready": (
+        "UserWarning: CUDA initialization: Unexpected error from cudaGetDeviceCount(). Error 802\n" + NO_GPU,
+        ("failed", "gpu", [9]),
+    ),
+    "a wrong argument": ("train.py: error: unrecognized arguments: --rate\n" + exits(2, 0, 1), own()),
+    "a panic": ("thread 'main' panicked at src/main.rs:5:5:\n" + exits(101, 3), own(3)),
+    "a script ends in an error": (NO_COMMAND, own()),
+    "its tasks end in it": (NO_COMMAND + exits(127, *range(40)), own()),
+    "a script goes on after an error": (NO_COMMAND + "reading a shard\n" * 100, NO_FAILURE),
+    "and then its ranks time out": (NO_COMMAND + watchdog(0, 1), NOBODY),
     "nothing": ("", NO_FAILURE),
 }
 

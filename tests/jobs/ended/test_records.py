@@ -64,6 +64,14 @@ def test_a_nodes_fault_explains_only_what_it_can(folder, output, findings, expec
     assert not findings or "something broke" in str(diagnosis.to_json())
 
 
+@pytest.mark.parametrize("why", ["JOB REQUEUE", "NODE FAILURE"])
+def test_an_earlier_runs_failure_is_not_this_runs(folder, why):
+    end = f"slurmstepd: error: *** JOB 7 ON n1 CANCELLED AT 2026-01-05T10:00:00 DUE TO {why} ***\n"
+    run = "[rank1]: CUDA error: uncorrectable ECC error encountered\n" + end
+    assert verdict(diagnose(folder, run + run + KEY_ERROR, restarts=2)) == ("failed", "application", [3])
+    assert verdict(diagnose(folder, run, restarts=1, state="pending")) == ("failed", "gpu", [1])
+
+
 def test_checks_of_gpus_are_never_taken_for_the_host():
     of_gpus = [name for name, check in all_checks().items() if check.own_gpu]
     assert {name for name in of_gpus if cause_of_check(name).value not in ("gpu", "none")} == set()

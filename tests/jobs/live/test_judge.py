@@ -72,6 +72,14 @@ CASES = {
         job(rank("R", connections=0), {1: rank("t", connections=0)}),
         "healthy none",
     ),
+    "one task sleeps, the others poll for a file": (
+        job(rank("t", connections=0, wakeups=200), {1: rank("t", connections=0)}),
+        "unknown unknown",
+    ),
+    "one task sleeps, the others poll and print": (
+        job(rank("t", connections=0, wakeups=200), {1: rank("t", connections=0)}, grown=80),
+        "healthy none",
+    ),
     "a server waits for sleeping workers": (job(SLEEPS, {0: SOCKET_WAITS}), "unknown unknown"),
     "a server waits for busy workers": (job(rank("R"), {0: SOCKET_WAITS}), "healthy none"),
     "all sleep": (job(SLEEPS), "unknown unknown"),

@@ -3,6 +3,7 @@
 import os
 import signal
 import subprocess
+import sys
 import uuid
 from contextlib import suppress
 
@@ -10,6 +11,7 @@ import pytest
 
 from slurm_gpucheck.jobs.live.node import proc
 from slurm_gpucheck.jobs.live.node.ranks import job_processes, ranks_in
+from slurm_gpucheck.jobs.live.samples import Doing
 from tests.support.cluster import wait_until
 
 TASK = {"SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "8", "SLURM_PROCID": "5"}
@@ -63,3 +65,19 @@ def test_another_jobs_or_nodes_processes_are_left_out(job):
 
 def test_a_rank_that_is_no_number_falls_back_to_the_task(job):
     assert job("exec sleep 600", **TASK, RANK="first") == [(5, 8, "sleep")]
+
+
+@pytest.mark.parametrize(
+    ("wait", "is_for_a_datagram"),
+    [
+        ("s = socket(type=SOCK_DGRAM); s.bind(('127.0.0.1', 0)); s.recv(1)", True),
+        ("s = socket(AF_UNIX); s.bind(''); s.listen(); s.accept()", False),
+    ],
+)
+def test_a_wait_for_a_datagram_is_no_wait_for_a_connection(wait, is_for_a_datagram):
+    with subprocess.Popen([sys.executable, "-c", f"from socket import *; {wait}"]) as child:
+        try:
+            wait_until(lambda: proc.doing(child.pid) is Doing.ACCEPT, "the wait")
+            assert proc.awaits_a_datagram(child.pid) == is_for_a_datagram
+        finally:
+            child.kill()

@@ -160,3 +160,15 @@ def _whole(pid: int, name: str) -> str:
 def _labelled_numbers(pid: int, name: str) -> dict[str, int]:
     text = sysfs.text(f"/proc/{pid}/{name}", 1 << 16) or ""
     return {label: int(number) for label, number in re.findall(r"(?m)^(\w+):\s+(\d+)", text)}
+
+
+def awaits_a_datagram(pid: int) -> bool:
+    """The kernel waits in one function for a datagram, and for a connection to a Unix socket."""
+    if "wait_for_more_packets" not in kernel_wait(pid):
+        return False
+    with suppress(OSError):
+        for number in os.listdir(f"/proc/{pid}/fd"):
+            with suppress(OSError):  # it is no socket
+                if os.getxattr(f"/proc/{pid}/fd/{number}", "system.sockprotoname").startswith(b"UDP"):
+                    return True
+    return False

@@ -47,6 +47,8 @@ class RankMeter:
         doing = proc.doing(self.pid)
         if doing is Doing.GONE and self.rank.launched is not self.rank.main:
             doing = proc.doing(self.rank.launched.pid)  # a script that goes on to its next command
+        if doing is Doing.ACCEPT and proc.awaits_a_datagram(self.pid):
+            doing = Doing.SOCKET
         self.timeline.append(doing)
 
     def own_sockets(self, sockets: Sockets) -> dict[int, TcpSocket]:
