@@ -5,7 +5,7 @@ import signal
 import time
 from collections.abc import Sequence
 from contextlib import closing, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from slurm_gpucheck.baseline import site
@@ -13,7 +13,8 @@ from slurm_gpucheck.checks.registry import unknown
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.deep import needs, registry
 from slurm_gpucheck.deep.context import Progress, no_progress
-from slurm_gpucheck.deep.gpu import choice, faults, library, under_load
+from slurm_gpucheck.deep.gpu import faults, library, parts, under_load
+from slurm_gpucheck.deep.gpu.gpu_part import without_whole_card_claims
 from slurm_gpucheck.deep.gpu.library import Library
 from slurm_gpucheck.deep.node_under_test import NodeUnderTest
 from slurm_gpucheck.deep.registry import DeepCheck
@@ -74,7 +75,8 @@ class _Run:
             text = f"this node has no deep check named {name}: is its plugin or config missing here?"
             self.findings.append(Finding(name, Status.UNKNOWN, text))
         snapshot = fast_checks.read_node(config)
-        gpus, self.refusals = choice.free_gpus(config, snapshot, task.gpus, task.whole_node)
+        self.chosen = parts.choose(config, snapshot, task.gpus, task.whole_node)
+        gpus = self.chosen.units.gpus
         shown = {check.name: check.shows_faults for check in known.values() if not check.needs_partners}
         self.node = NodeUnderTest(
             config=config,
@@ -105,7 +107,8 @@ class _Run:
         if self.measurements:
             self.findings += site.judge(self.config, self.measurements, node.profile.name)
         if self.has_loaded_gpus:
-            self.findings += under_load.changes(self.config, node.profile, node.snapshot, node.gpus)
+            loaded = (*node.gpus, *self.chosen.cards.gpus)
+            self.findings += under_load.changes(self.config, node.profile, node.snapshot, loaded)
         for number, fault in node.planted.items():
             self.findings.append(Finding(INJECTED, Status.SKIP, f"GPU{number} had the fault {fault} planted"))
         report = fast_checks.report_of(node.snapshot, self.findings)
@@ -114,9 +117,10 @@ class _Run:
 
     def _run_check(self, check: DeepCheck) -> None:
         """Whatever goes wrong with one check, the others still run."""
+        gpus, refusals = self.chosen.units if check.uses_workers else self.chosen.cards
         if check.loads_gpus:
-            self.findings += [refusal._replace(check=check.name) for refusal in self.refusals]
-            if not self.node.gpus:
+            self.findings += [refusal._replace(check=check.name) for refusal in refusals]
+            if not gpus:
                 return
         if tool := next((tool for tool in check.needs if not needs.is_installed(tool)), None):
             why = needs.describe_missing(tool, self.node.snapshot.driver.cuda)
@@ -134,6 +138,7 @@ class _Run:
         except Exception as error:
             result = DeepResult([unknown(None, f"the check {check.name} broke: {error!r}")])
         if check.uses_workers:
+            result = without_whole_card_claims(result, gpus)
             result = result.with_note_on_pass(f"through {self.node.library.value}")
         self._keep(check, result)
         if self.task.may_drain:  # at once, as a long run may be cut short
@@ -141,13 +146,14 @@ class _Run:
 
     def _call(self, check: DeepCheck) -> DeepResult:
         options = check.options(self.config)
+        node = self.node if check.uses_workers else replace(self.node, gpus=self.chosen.cards.gpus)
         if not check.is_plugin:
-            result: DeepResult = check.function(self.node, **options)
+            result: DeepResult = check.function(node, **options)
             return result
         seconds = check.time_limit(self.config, self.task.request)
         if check.loads_gpus:
             seconds += self.node.load_seconds
-        return _call_apart(check, self.node, options, seconds)
+        return _call_apart(check, node, options, seconds)
 
     def _keep(self, check: DeepCheck, result: DeepResult) -> None:
         findings: Sequence[Finding] = result.findings or [unknown(None, f"{check.name} gave no result")]

@@ -15,7 +15,7 @@ from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.jobs import JobSettings
 from slurm_gpucheck.config.sweeper import SweeperSettings
 from slurm_gpucheck.model.results import Finding, Report, Status
-from slurm_gpucheck.model.snapshot import Snapshot
+from slurm_gpucheck.model.snapshot import Job, Snapshot
 from slurm_gpucheck.model.text import one_line
 from slurm_gpucheck.node import wrong_results
 from slurm_gpucheck.system.locations import node_name
@@ -42,7 +42,7 @@ def deep_findings(config: Config, node: Snapshot, deadline: float) -> tuple[Find
         return ()
     gpus = node.gpus_of(node.job.gpus)
     if any(gpu.mig_mode for gpu in node.gpus):
-        report = _report(Status.SKIP, "no deep check: under MIG, Slurm's numbers name slices and not GPUs")
+        report = _report_under_mig(config, node, node.job, deadline)
     elif node.slurm_order is None or not node.slurm_order.certain:
         text = "no deep check: gres.conf does not tell which GPUs are the job's; set [gate] slurm_gpu_order"
         report = _report(Status.UNKNOWN, text)
@@ -54,10 +54,25 @@ def deep_findings(config: Config, node: Snapshot, deadline: float) -> tuple[Find
     return tuple(finding._replace(job=node.job.id) for finding in findings)
 
 
+def _report_under_mig(config: Config, node: Snapshot, job: Job, deadline: float) -> Report:
+    """Slurm's numbers name slices and not GPUs, so only names in the job's variables tell which it has."""
+    if not programs.chooses_by_name(os.environ):
+        return _report(Status.SKIP, "no deep check: under MIG, Slurm must name the job's devices by UUID")
+    if any(other.id != job.id and set(other.gpus) & set(job.gpus) for other in node.running_jobs):
+        return _report(Status.SKIP, "no deep check: the job shares a GPU with another")
+    return _run_deep(config, [], dict(os.environ), deadline)
+
+
 def deep_report(config: Config, gpu_addresses: Sequence[str], deadline: float) -> Report:
     """A short `gpucheck deep` on those GPUs alone. What goes wrong with the tool is `unknown`."""
     if not gpu_addresses:  # to `deep`, no list means every GPU, other jobs' too
         return _report(Status.SKIP, "the job asked for a deep check, but holds no GPU here")
+    # Slurm's list is of its own indices, and would hide GPUs that we name by address.
+    env = programs.without_gpu_choice(os.environ)
+    return _run_deep(config, [f"--gpus={','.join(gpu_addresses)}"], env, deadline)
+
+
+def _run_deep(config: Config, options: Sequence[str], env: Mapping[str, str], deadline: float) -> Report:
     settings = config.section(JobSettings)
     beside_the_hook = os.path.join(os.path.dirname(os.path.realpath(sys.argv[0])), "gpucheck")
     command = [
@@ -65,11 +80,11 @@ def deep_report(config: Config, gpu_addresses: Sequence[str], deadline: float) -
         "deep",
         "--json",
         f"--checks={','.join(settings.deep_checks)}",
-        f"--gpus={','.join(gpu_addresses)}",
+        *options,
         f"--duration={settings.deep_seconds}",
     ]
     try:
-        output = _output_by(deadline - _SECONDS_TO_STOP, command)
+        output = _output_by(deadline - _SECONDS_TO_STOP, command, env)
     except subprocess.TimeoutExpired:
         return _report(Status.UNKNOWN, "the job's deep check did not finish in the prolog's time")
     except OSError as error:
@@ -80,10 +95,8 @@ def deep_report(config: Config, gpu_addresses: Sequence[str], deadline: float) -
         return _report(Status.UNKNOWN, f"the job's deep check gave no report: {one_line(output, 200)!r}")
 
 
-def _output_by(deadline: float, command: list[str]) -> str:
+def _output_by(deadline: float, command: list[str], env: Mapping[str, str]) -> str:
     """Output goes to a file, so that a worker stuck in the driver holds no pipe of ours or Slurm's."""
-    # Slurm's list is of its own indices, and would hide GPUs that we name by address.
-    env = programs.without_gpu_choice(os.environ)
     quiet = subprocess.DEVNULL
     with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as output:
         child = subprocess.Popen(

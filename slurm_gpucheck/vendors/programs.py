@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from typing import Protocol, cast
 
+from slurm_gpucheck.model.gpu_part import Part
 from slurm_gpucheck.model.load_reading import LoadReading
 from slurm_gpucheck.model.snapshot import Gpu, Snapshot
 from slurm_gpucheck.model.toolkit import Toolkit
@@ -18,7 +19,7 @@ class Programs(Protocol):
 
     def environment_for(self, uuids: Sequence[str]) -> dict[str, str]: ...
 
-    def parts_of(self, gpu: Gpu) -> list[str]: ...
+    def parts_of(self, gpu: Gpu, environ: Mapping[str, str]) -> list[Part]: ...
 
     def visible(self, uuids: Sequence[str], environ: Mapping[str, str]) -> list[int] | None: ...
 
@@ -31,9 +32,9 @@ def toolkit() -> Toolkit:
     return _of_this_node().TOOLKIT
 
 
-def parts_of(gpu: Gpu) -> list[str]:
-    """A name for each partition, which `environment_for` takes in place of a UUID. A whole GPU has none."""
-    return _of_this_node().parts_of(gpu)
+def parts_of(gpu: Gpu, environ: Mapping[str, str]) -> list[Part]:
+    """Those that this process can see. A whole GPU has none. Raises GpucheckError."""
+    return _of_this_node().parts_of(gpu, environ)
 
 
 def environment_for(uuids: Sequence[str]) -> dict[str, str]:
@@ -68,6 +69,13 @@ def without_gpu_choice(environ: Mapping[str, str]) -> dict[str, str]:
 def all_addresses() -> list[str]:
     """Of the node's GPUs, in the order of their numbers. A job's cgroup hides none from this list."""
     return _of_this_node().all_addresses()
+
+
+def chooses_by_name(environ: Mapping[str, str]) -> bool:
+    """Whether an environment chooses GPUs, and gives each by a name and not by a number."""
+    values = [environ[name] for name in _of_this_node().VARIABLES if name in environ]
+    entries = [entry.strip() for value in values for entry in value.split(",")]
+    return bool(entries) and all(entry and not entry.isdecimal() for entry in entries)
 
 
 def load_reader() -> Callable[[], LoadReading]:

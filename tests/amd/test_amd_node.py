@@ -195,7 +195,7 @@ def test_a_program_is_shown_only_its_gpus_and_read_under_load(mi300x, monkeypatc
     mi300x.become(amd.instinct(ONE_IN_CPX))
     gpus = read().gpus
     uuids = [gpu.uuid for gpu in gpus]
-    environment = programs.environment_for([uuids[3], programs.parts_of(gpus[1])[2]])
+    environment = programs.environment_for([uuids[3], programs.parts_of(gpus[1], {})[2].name])
     assert (environment["ROCR_VISIBLE_DEVICES"], environment["HIP_VISIBLE_DEVICES"]) == ("10,3", "0,1")
     assert programs.visible(uuids, environment) == [3, 1]
     assert programs.visible(uuids, {"ROCR_VISIBLE_DEVICES": f"{uuids[5]},0", "HIP_VISIBLE_DEVICES": "0"}) == [

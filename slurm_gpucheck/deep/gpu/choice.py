@@ -50,9 +50,9 @@ def free_gpus(config: Config, node: Snapshot, names: Sequence[str], whole_node: 
         refusals.append(
             skipped("no GPU is given to this job" if node.gpus_on_bus else "this node has no GPU")
         )
-    monitors = _monitors(config, node)
+    spared = monitors(config, node)
     for gpu in sorted(chosen, key=lambda gpu: gpu.number):
-        if refusal := _refusal(node, gpu, monitors, whole_node):
+        if refusal := _refusal(node, gpu, spared, whole_node):
             refusals.append(refusal)
         else:
             free.append(gpu)
@@ -81,21 +81,35 @@ def _slurm_hands_out_gpus(config: Config, node: Snapshot) -> bool:
     return False
 
 
-def _monitors(config: Config, node: Snapshot) -> set[int]:
+def monitors(config: Config, node: Snapshot) -> set[int]:
     """The pids of the daemons that a site allows on idle GPUs."""
     spare = {name[:_PROCESS_NAME_LENGTH] for name in Runner(config).options["leftover-process"]["spare"]}
     return {process.pid for process in node.processes if process.name in spare}
 
 
-def _refusal(node: Snapshot, gpu: Gpu, monitors: set[int], whole_node: bool) -> Finding | None:
+def other_jobs_that_may_hold(node: Snapshot, gpu: Gpu) -> set[str]:
+    """Under MIG, Slurm's numbers do not tell which GPU a job has, so any job with one may have this one."""
+    jobs = node.jobs_on(gpu)
+    if any(each.mig_mode for each in node.gpus):
+        jobs |= {job.id for job in node.running_jobs if job.gpus}
+    return jobs - {os.environ.get("SLURM_JOB_ID", "")}
+
+
+def _is_named_to_our_job(node: Snapshot, gpu: Gpu) -> bool:
+    return "SLURM_JOB_ID" in os.environ and gpu in (programs.visible_gpus(node, os.environ) or ())
+
+
+def _refusal(node: Snapshot, gpu: Gpu, spared: set[int], whole_node: bool) -> Finding | None:
     if gpu.mig_mode:
         return unknown(gpu, "is in MIG mode")._replace(status=Status.SKIP)
-    if users := [pid for pid in gpu.pids if pid not in monitors]:
+    if users := [pid for pid in gpu.pids if pid not in spared]:
         return unknown(gpu, f"is busy with process {users[0]}, so it was not measured")
     # On a node that our job holds alone, any other job on record is one whose epilog never ran.
     other_jobs = set() if whole_node else node.jobs_on(gpu) - {os.environ.get("SLURM_JOB_ID")}
     if other_jobs:
         return unknown(gpu, f"belongs to job {min(other_jobs)}, so it was not measured")
+    if not (whole_node or _is_named_to_our_job(node, gpu)) and (jobs := other_jobs_that_may_hold(node, gpu)):
+        return unknown(gpu, f"may belong to job {min(jobs)}, so it was not measured")
     if not gpu.uuid:
         return unknown(gpu, f"does not answer {node.driver.library}, so it was not measured")
     return None

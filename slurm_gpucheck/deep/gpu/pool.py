@@ -13,6 +13,7 @@ from typing import Any
 
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.config.deep import DeepSettings
+from slurm_gpucheck.deep.gpu.gpu_part import raw_key
 from slurm_gpucheck.deep.gpu.library import Library
 from slurm_gpucheck.deep.gpu.results import START, Cause, GpuResults, Stop
 from slurm_gpucheck.deep.gpu.work import GpuTest
@@ -112,7 +113,7 @@ class Workers:
         finished, stopped = [], []
         for worker in self._workers:
             gpu = worker.gpus[0]
-            self.raw.setdefault(gpu.address, {}).update(worker.results)
+            self.raw.setdefault(raw_key(gpu), {}).update(worker.results)
             if worker.stop:
                 stopped.append((gpu, worker.stop))
             else:

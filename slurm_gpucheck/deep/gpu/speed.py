@@ -10,6 +10,7 @@ from typing import NamedTuple
 from slurm_gpucheck.checks.registry import fail, warn
 from slurm_gpucheck.config.profiles import Floors
 from slurm_gpucheck.config.toml import shipped_table
+from slurm_gpucheck.deep.gpu.gpu_part import GpuPart
 from slurm_gpucheck.deep.gpu.sampler import Readings
 from slurm_gpucheck.deep.result import Verdicts
 from slurm_gpucheck.model.results import Action, Measurement
@@ -41,7 +42,8 @@ class SpeedJudge(NamedTuple):
         peers_may_differ: str = "",
     ) -> Verdicts:
         """`peers_may_differ` is why a healthy GPU may be as slow as half its peers, which then only warns."""
-        for gpu, value in figures:
+        # A part's speed depends on its share of the card and on its neighbours' jobs, so nothing judges it.
+        for gpu, value in (figure for figure in figures if not isinstance(figure[0], GpuPart)):
             others = [figure for peer, figure in figures if peer is not gpu and peer.name == gpu.name]
             usual, floor = median(others or [0]), self.floor(gpu, floor_key)
             text = f"is slow: {name.replace('_', ' ')} {value:,.0f} {unit}"

@@ -14,9 +14,17 @@ from slurm_gpucheck.node import fast_checks
 from slurm_gpucheck.node.tracking import counters_of
 
 # Their own fast checks judge these by rate; a rise under a short load is worth a look at any size.
-_LINK_COUNTERS = ("pcie_replays", "nvlink_replay", "nvlink_recovery", "nvlink_crc", "aer_correctable")
+_LINK_COUNTERS = (
+    "pcie_replays",
+    "nvlink_replay",
+    "nvlink_recovery",
+    "nvlink_crc",
+    "aer_correctable",
+    "pcie_rollovers",
+    "ras/xgmi_wafl/ce_count",
+)
 # The fast checks that load can trip, beside those of a GPU itself.
-_CHECKS_OF_THE_NODE = ("aer", "nvlink", "driver-hang", "edac")
+_CHECKS_OF_THE_NODE = ("aer", "nvlink", "driver-hang", "edac", "amd-xgmi", "amd-reset")
 
 
 def changes(config: Config, profile: Profile, before: Snapshot, loaded: Sequence[Gpu]) -> Iterator[Finding]:

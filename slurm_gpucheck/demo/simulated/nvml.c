@@ -97,6 +97,15 @@ static int handle_by(const char *name, const char *wanted, gpu_t *out) {
             return nvmlDeviceGetHandleByIndex_v2(index, out);
     return NOT_FOUND;
 }
+/* The MIG instances of GPU N are the devices from 100 + 10 * N on that have a UUID. */
+int nvmlDeviceGetMaxMigDeviceCount(gpu_t g, u32 *out) { *out = 7; return OK; }
+int nvmlDeviceGetGpuInstanceId(gpu_t g, u32 *out) { return word(g, "gpu_instance", out); }
+int nvmlDeviceGetMigDeviceHandleByIndex(gpu_t g, u32 slot, gpu_t *out) {
+    char uuid[96];
+    *out = 100 + 10 * (g - 1) + slot + 1;
+    int rc = text(*out, "uuid", uuid, sizeof uuid);
+    return rc == UNSUPPORTED ? NOT_FOUND : rc;
+}
 int nvmlDeviceGetHandleByUUID(const char *uuid, gpu_t *out) { return handle_by("uuid", uuid, out); }
 int nvmlDeviceGetHandleByPciBusId_v2(const char *id, gpu_t *out) { return handle_by("bus_id", id, out); }
 

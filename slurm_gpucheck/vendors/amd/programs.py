@@ -7,6 +7,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 
 from slurm_gpucheck.model.errors import GpucheckError
+from slurm_gpucheck.model.gpu_part import Part
 from slurm_gpucheck.model.gpu_states import ClockReason
 from slurm_gpucheck.model.load_reading import LoadReading
 from slurm_gpucheck.model.snapshot import Gpu
@@ -29,8 +30,21 @@ _REASONS = {gpu_metrics.PROCHOT: ClockReason.HARDWARE_SLOWDOWN, gpu_metrics.POWE
 _MOST_OF_THE_TIME = 0.5
 
 
-def parts_of(gpu: Gpu) -> list[str]:
-    return [f"{gpu.uuid}{_PART}{number}" for number in range(len(gpu.partitions))]
+def parts_of(gpu: Gpu, environ: Mapping[str, str]) -> list[Part]:
+    if not gpu.partitions:
+        return []
+    topology = kfd.read_topology()
+    chosen = _visible_devices(topology, environ) if any(name in environ for name in VARIABLES) else []
+    return [
+        Part(
+            f"{gpu.uuid}{_PART}{number}",
+            f"partition renderD{device.minor}",
+            f"{device.compute_units} CUs",
+            is_chosen=device in chosen,
+            pids=tuple(kfd.memory_by_pid([device])),
+        )
+        for number, device in enumerate(topology.gpus().get(gpu.address, ()))
+    ]
 
 
 def environment_for(uuids: Sequence[str]) -> dict[str, str]:

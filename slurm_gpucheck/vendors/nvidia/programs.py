@@ -4,11 +4,13 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 
+from slurm_gpucheck.model.gpu_part import Part
 from slurm_gpucheck.model.load_reading import LoadReading
 from slurm_gpucheck.model.snapshot import Gpu
 from slurm_gpucheck.model.toolkit import Toolkit
 from slurm_gpucheck.system import sysfs
 from slurm_gpucheck.system.locations import rooted
+from slurm_gpucheck.vendors.nvidia import mig
 
 TOOLKIT = Toolkit("CUDA", torch_build="cuda", runs_cupy=True)
 _VARIABLE = "CUDA_VISIBLE_DEVICES"
@@ -23,8 +25,12 @@ _CALLS: dict[str, tuple[str, tuple[int, ...]]] = {
 }
 
 
-def parts_of(gpu: Gpu) -> list[str]:
-    return []
+def parts_of(gpu: Gpu, environ: Mapping[str, str]) -> list[Part]:
+    if not (gpu.mig_mode and gpu.uuid):
+        return []
+    return mig.instances_of(
+        gpu.uuid, [name.strip().lower() for name in environ.get(_VARIABLE, "").split(",")]
+    )
 
 
 def environment_for(uuids: Sequence[str]) -> dict[str, str]:
@@ -52,6 +58,8 @@ def all_addresses() -> list[str]:
 
 
 def load_reader() -> Callable[[], LoadReading]:
+    if os.environ[_VARIABLE].startswith(mig.PREFIX):  # an instance has no clock, power or heat of its own
+        return LoadReading
     import pynvml
 
     pynvml.nvmlInit()

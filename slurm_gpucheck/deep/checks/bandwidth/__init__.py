@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from slurm_gpucheck.deep.checks.bandwidth.judge import Peers, judge
 from slurm_gpucheck.deep.checks.bandwidth.results import HostCopies, MemoryCopies, PeerCopy
 from slurm_gpucheck.deep.gpu import pool
+from slurm_gpucheck.deep.gpu.gpu_part import GpuPart
 from slurm_gpucheck.deep.gpu.work import GpuTest
 from slurm_gpucheck.deep.needs import GPU_LIBRARY
 from slurm_gpucheck.deep.node_under_test import NodeUnderTest
@@ -86,7 +87,7 @@ def bandwidth(node: NodeUnderTest) -> DeepResult:
     within = node.workers.run(MemoryCopyTest())
     # In turn, as two GPUs often share one link to the host.
     with_host = node.workers.run_in_turn([HostCopyTest(gpu.address) for gpu in node.gpus])
-    peers = _between(node, [gpu for gpu, _ in with_host.finished])
+    peers = _between(node, [gpu for gpu, _ in with_host.finished if not isinstance(gpu, GpuPart)])
     generation, cuda = node.profile.pcie_generation, node.snapshot.driver.cuda
     result = judge(within, with_host, peers, node.speeds, generation, cuda)
     return result._replace(raw={"pairs": [_as_json(copy) for copy in peers.copies]})

@@ -40,8 +40,7 @@ class ComputeTest(GpuTest[ComputeResult]):
     def run_with_torch(self, gpus: "Sequence[TorchDevice]") -> ComputeResult:
         from slurm_gpucheck.deep.checks.compute import with_torch
 
-        matmuls, readings = with_torch.test(gpus[0], self.seconds, self.seed)
-        return ComputeResult(next(iter(matmuls)), matmuls, readings, self.seed)
+        return with_torch.test(gpus[0], self.seconds, self.seed, self.kept)
 
 
 @deep_check(

@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 import torch
 
+from slurm_gpucheck.deep.checks.compute.results import Case
+
 # Each row of an operand is one of so many, so that the CPU can give every entry of a large product.
 _DISTINCT_ROWS = 64
 _GOLDEN_RATIO = 0.6180339887498949  # its multiples spread evenly, however few batches there are
@@ -48,7 +50,8 @@ class Batch(NamedTuple):
     products: torch.Tensor  # of the distinct rows, in doubles
     scale: float  # the root mean square of those
     is_exact: bool
-    label: str  # what it takes to make it again
+    case: Case
+    exponents: tuple[int, int]  # of the powers of two that scale its operands
 
     def expected(self, device: torch.device, dtype: torch.dtype) -> torch.Tensor:
         products = self.products.to(dtype).to(device)
@@ -75,8 +78,7 @@ def make_batch(kind: Format, side: int, depth: int, seed: int, number: int) -> B
     products = a.rows.double() @ b.rows.double().T + 0.0  # no zero is negative
     size = 2.0 ** sum(exponents)  # divided out first, as the squares could overflow
     scale = size * float((products / size).square().mean().sqrt())
-    label = f"seed {seed}, batch {number}, scales 2^{exponents[0]} and 2^{exponents[1]}"
-    return Batch(a, b, products, scale, is_exact, label)
+    return Batch(a, b, products, scale, is_exact, Case("matmul", kind.name, seed, number), exponents)
 
 
 def _exponents(kind: Format, seed: int, number: int, chance: random.Random) -> tuple[int, int]:

@@ -2,14 +2,14 @@
 
 import hashlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import torch
 
-from slurm_gpucheck.deep.checks.compute.results import MatmulResult
+from slurm_gpucheck.deep.checks.compute.results import Case, ComputeResult, MatmulResult
 from slurm_gpucheck.deep.checks.compute.torch_operands import FORMATS, Batch, Format, make_batch
 from slurm_gpucheck.deep.gpu.error_codes import code_of
-from slurm_gpucheck.deep.gpu.sampler import Readings, Sampler
+from slurm_gpucheck.deep.gpu.sampler import Sampler
 from slurm_gpucheck.deep.gpu.torch_device import TorchDevice, WrongWords, flip_bit, words
 
 _REPEATS = 16  # of one batch, queued together, so that the load is dense and the checks come after it
@@ -17,21 +17,20 @@ _LEAST_BATCHES = 2  # one of fractions and one of integers
 _NO_NUMBER = 1e30  # the error of an entry that is NaN or infinite
 
 
-def test(gpu: TorchDevice, seconds: float, seed: int) -> tuple[dict[str, MatmulResult], Readings]:
-    """The results by precision, and the readings during the first, which loads the tensor cores.
-
-    GPUs that are given the same seed multiply the same matrices.
-    """
+def test(gpu: TorchDevice, seconds: float, seed: int, kept: Sequence[Case]) -> ComputeResult:
+    """Each precision starts with its kept cases. The readings are of the first, which heats the card."""
     sampler = Sampler()
     formats = [kind for kind in FORMATS if _is_supported(gpu, kind)]
     shares = sum(kind.share for kind in formats)
-    matmuls = {}
+    matmuls, replayed = {}, []
     for kind in formats:
         is_first = kind is formats[0]
-        spoil = is_first and gpu.fault == "wrong-product"
-        sample = sampler.sample if is_first else None
-        matmuls[kind.name] = _Load(gpu, kind, seed, spoil).run(seconds * kind.share / shares, sample)
-    return matmuls, sampler.readings
+        load = _Load(gpu, kind, spoil=is_first and gpu.fault == "wrong-product")
+        own_cases = [case for case in kept if (case.kind, case.name) == ("matmul", kind.name)]
+        replayed += [(case, load.run_untimed(case.seed, case.number)) for case in own_cases]
+        matmuls[kind.name] = load.run(seed, seconds * kind.share / shares, sampler if is_first else None)
+        del load  # its products take gigabytes, which the next precision needs
+    return ComputeResult(formats[0].name, matmuls, sampler.readings, seed, replayed=replayed)
 
 
 def _is_supported(gpu: TorchDevice, kind: Format) -> bool:
@@ -51,8 +50,8 @@ def _is_supported(gpu: TorchDevice, kind: Format) -> bool:
 class _Load:
     """One precision's batches."""
 
-    def __init__(self, gpu: TorchDevice, kind: Format, seed: int, spoil: bool) -> None:
-        self.gpu, self.kind, self.seed, self.spoil = gpu, kind, seed, spoil
+    def __init__(self, gpu: TorchDevice, kind: Format, spoil: bool) -> None:
+        self.gpu, self.kind, self.spoil = gpu, kind, spoil
         self.side, self.depth = kind.side, kind.depth
         # By the card's whole memory, so that like cards make like products.
         while 128 * self.side * self.depth > gpu.total_bytes:
@@ -60,63 +59,63 @@ class _Load:
         dtype = kind.dtype if kind.dtype.is_floating_point else torch.int32
         self.products = torch.empty((_REPEATS, self.side, self.side), dtype=dtype, device=gpu.device)
         self.wrong, self.error = WrongWords(), 0.0
-        self.upcoming = self._make_batch(0)
+        self.first_wrong: Case | None = None
+        torch.backends.cuda.matmul.allow_tf32 = kind.name == "tf32"
 
-    def run(self, seconds: float, sample: Callable[[], None] | None) -> MatmulResult:
-        torch.backends.cuda.matmul.allow_tf32 = self.kind.name == "tf32"
-        digest = self._first_digest()
+    def run(self, seed: int, seconds: float, sampler: Sampler | None) -> MatmulResult:
+        digest = self.run_untimed(seed, 0)  # it also loads the library
         batches, busy = 0, 0.0
         until = time.monotonic() + seconds
+        upcoming = self._make_batch(seed, 1)
+
+        def meanwhile() -> None:
+            nonlocal upcoming
+            if sampler:
+                sampler.sample()
+            upcoming = self._make_batch(seed, upcoming.case.number + 1)
+
         while batches < _LEAST_BATCHES or time.monotonic() < until:
-            busy += self._run_batch(batches, sample)
+            busy += self._run_batch(upcoming, meanwhile)
             batches += 1
-        count = batches * _REPEATS
         return MatmulResult(
             shape=(self.side, self.side, self.depth),
-            products=count,
+            products=(1 + batches) * _REPEATS,
             seconds=busy,
             digest=digest,
-            tflops=2 * self.side * self.side * self.depth * count / busy / 1e12,
+            tflops=2 * self.side * self.side * self.depth * batches * _REPEATS / busy / 1e12,
             wrong=self.wrong.count,
             examples=self.wrong.examples,
             error=self.error,
             tolerance=self.kind.tolerance,
+            first_wrong=self.first_wrong,
         )
 
-    def _make_batch(self, number: int) -> Batch:
-        return make_batch(self.kind, self.side, self.depth, self.seed, number)
-
-    def _multiply(self, a: torch.Tensor, b: torch.Tensor, product: torch.Tensor) -> None:
-        multiply = torch.mm if self.kind.dtype.is_floating_point else torch._int_mm
-        multiply(a, b.T, out=product)
-
-    def _first_digest(self) -> str:
-        """For the vote between GPUs. It also loads the library, which must not be timed."""
-        batch, product = self.upcoming, self.products[0]
-        self._multiply(batch.a.on(self.gpu.device), batch.b.on(self.gpu.device), product)
-        row_sums = words(product).view(self.side, -1).sum(dim=1).tolist()
-        self.gpu.tick()
+    def run_untimed(self, seed: int, number: int) -> str:
+        """Returns the digest of its product, for the vote between GPUs."""
+        self._run_batch(self._make_batch(seed, number))
+        row_sums = words(self.products[0]).view(self.side, -1).sum(dim=1).tolist()
         return hashlib.sha256(repr(row_sums).encode()).hexdigest()[:16]
 
-    def _run_batch(self, number: int, sample: Callable[[], None] | None) -> float:
+    def _make_batch(self, seed: int, number: int) -> Batch:
+        return make_batch(self.kind, self.side, self.depth, seed, number)
+
+    def _run_batch(self, batch: Batch, meanwhile: Callable[[], None] = lambda: None) -> float:
         """The seconds of its matmuls."""
-        batch = self.upcoming
         a, b = batch.a.on(self.gpu.device), batch.b.on(self.gpu.device)
+        multiply = torch.mm if self.kind.dtype.is_floating_point else torch._int_mm
 
         def work() -> None:
             for product in self.products:
                 for _ in self.gpu.repeats():
-                    self._multiply(a, b, product)
-
-        def meanwhile() -> None:
-            if sample:
-                sample()
-            self.upcoming = self._make_batch(number + 1)
+                    multiply(a, b.T, out=product)
 
         seconds = self.gpu.timed(work, meanwhile)
-        if self.spoil and number == 0:
+        if self.spoil:
             flip_bit(self.products[-1])
+            self.spoil = False
         self._verify(batch)
+        if self.first_wrong is None and (self.wrong.count or self.error > self.kind.tolerance):
+            self.first_wrong = batch.case
         return seconds
 
     def _verify(self, batch: Batch) -> None:
@@ -129,5 +128,6 @@ class _Load:
             errors = batch.expected(self.gpu.device, torch.float64).sub_(first).abs_()
             worst = (errors.max() / batch.scale).nan_to_num(_NO_NUMBER, _NO_NUMBER)
             self.error = max(self.error, float(worst))
+        scales = " and ".join(f"2^{exponent}" for exponent in batch.exponents)
         for product in self.products:
-            self.wrong.compare(expected, product, where=f" ({batch.label})")
+            self.wrong.compare(expected, product, where=f", with inputs scaled by {scales}")
