@@ -169,5 +169,5 @@ def next_step(incident: Incident, blocked_by: str, at: Situation) -> str:
         return f"repair {rack.suspect} and reset the GPUs; the sweeper then tests it"
     step = "test when its fault has gone" if incident.watch is Watch.ON else "test"
     if incident.fault_confirmed and incident.reason.action in (Action.RESET, Action.REBOOT):
-        return f"{step}; the sweeper may not {incident.reason.action} it"
+        return f"{step}; the sweeper is not allowed to {incident.reason.action} it"
     return step
