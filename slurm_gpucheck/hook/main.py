@@ -52,7 +52,7 @@ def _is_a_check_of_ours() -> bool:
 
 def _work(phase: str, started: float, send: Send) -> None:
     if phase == "prolog":
-        readers = vendors.start_readers_for_prolog(skimming.addresses_to_skim())
+        readers = vendors.start_readers_for_prolog(skimming.addresses_to_skim(), started)
     else:
         readers = vendors.start_readers()
     try:

@@ -61,9 +61,10 @@ def run_checks(
     config = config.for_node(node_name())
     readers = readers or vendors.start_readers()
     bus, earlier = registry.read_bus(), state.Stored().state
-    runner, settings = Runner(config, registry.absent_vendors(bus)), config.section(GateSettings)
     gatherer = Gatherer.for_this_node(config, phase, deadline, earlier, bus)
     profile = gatherer.profile
+    finish_reading = gatherer.start(readers, bus)  # the checks are loaded meanwhile
+    runner, settings = Runner(config, registry.absent_vendors(bus)), config.section(GateSettings)
 
     finish_slow_programs = None
     if phase in host_reading.THOROUGH_PHASES:
@@ -73,7 +74,7 @@ def run_checks(
     log, news = log_reader(earlier.cursor, bus), KernelLog()
     if bus or profile.gpus:  # while the GPUs are being read, and before the state is locked
         news = log.read(_EARLY_LOG_SECONDS).log
-    node = gatherer.read(readers, bus)
+    node = finish_reading()
     if not skimming.is_enough(node, job_tracking.current_job(phase), _noted_order(), news):
         full = gatherer.read(vendors.start_readers(), bus, is_second_look=True)
         node = node._replace(

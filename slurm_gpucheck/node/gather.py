@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections.abc import Callable
 from typing import NamedTuple
 
 from slurm_gpucheck import vendors
@@ -71,7 +72,12 @@ class Gatherer(NamedTuple):
         return ReadRequest(self.profile, self.deadline, silence, self.memory.vendor_notes, just_booted)
 
     def read(self, readers: vendors.Readers, bus: Bus, is_second_look: bool = False) -> Snapshot:
-        """Everything that can block runs in a child, and all the waits overlap."""
+        return self.start(readers, bus, is_second_look)()
+
+    def start(
+        self, readers: vendors.Readers, bus: Bus, is_second_look: bool = False
+    ) -> Callable[[], Snapshot]:
+        """Everything that can block runs in a child, and all the waits overlap. Calling the result waits."""
         profile, inventory = self.profile, self.phase == INVENTORY
         finish_network = ports.start(profile, inventory)
         rules = () if inventory else profile.host_rules
@@ -79,27 +85,34 @@ class Gatherer(NamedTuple):
         site_commands = {} if is_second_look else self._site_commands()
         finish_commands = commands.start(site_commands, self.phase, state.path_of(host_reading.LOCKS))
 
+        def finish() -> Snapshot:
+            node = self._with_gpus(readers, bus)
+            network = finish_network(self.deadline)
+            watched = network.ports if inventory else port_groups.expected_ports(profile, network.ports)
+            nics = [PciDevice(port.address, "nic") for port in watched if port.address]
+            modules = host.loaded_modules((*node.host.job_modules, *profile.modules, *self.known.modules))
+            node = node._replace(
+                uptime=host.uptime(),
+                pci=pci.with_links([*node.pci, *nics], acs=inventory or profile.acs == "off"),
+                network=network,
+                host=node.host._replace(modules=(*node.host.modules, *modules)),
+                processes=_processes(sorted({pid for gpu in node.gpus for pid in gpu.pids}), self.deadline),
+                commands=finish_commands(self.deadline),
+                slurm_order=identity.slurm_order(self.config, node, self.memory.gres),
+                last_healthy=self.known,
+            )
+            return finish_host(node, self.deadline)
+
+        return finish
+
+    def _with_gpus(self, readers: vendors.Readers, bus: Bus) -> Snapshot:
         node = Snapshot(node_name(), self.phase, host.boot_id(), pci=bus, host=host.read_host())
         node = registry.read_gpus(readers, node, self.request())
-        if 0 < profile.gpus <= len(node.gpus):  # a node that is a container has only some of its host's GPUs
+        if 0 < self.profile.gpus <= len(node.gpus):  # a container has only some of its host's GPUs
             node = node._replace(
                 pci=tuple(d._replace(excluded=d.excluded or d.outside_container) for d in node.pci)
             )
-        network = finish_network(self.deadline)
-        watched = network.ports if inventory else port_groups.expected_ports(profile, network.ports)
-        nics = [PciDevice(port.address, "nic") for port in watched if port.address]
-        modules = host.loaded_modules((*node.host.job_modules, *profile.modules, *self.known.modules))
-        node = node._replace(
-            uptime=host.uptime(),
-            pci=pci.with_links([*node.pci, *nics], acs=inventory or profile.acs == "off"),
-            network=network,
-            host=node.host._replace(modules=(*node.host.modules, *modules)),
-            processes=_processes(sorted({pid for gpu in node.gpus for pid in gpu.pids}), self.deadline),
-            commands=finish_commands(self.deadline),
-            slurm_order=identity.slurm_order(self.config, node, self.memory.gres),
-            last_healthy=self.known,
-        )
-        return finish_host(node, self.deadline)
+        return node
 
     def _site_commands(self) -> dict[str, SiteCommand]:
         return {

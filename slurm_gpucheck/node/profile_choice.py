@@ -64,9 +64,8 @@ def _fits(profile: Profile, hardware: Hardware, last: str) -> bool:
     wanted_ids = {wanted.lower().removeprefix("0x") for wanted in profile.match_gpu}
     if wanted_ids and hardware.gpu_ids and wanted_ids.isdisjoint(hardware.gpu_ids):
         return False
-    if not any(
-        fnmatchcase(hardware.product.lower(), glob.lower()) for glob in profile.match_product or ["*"]
-    ):
+    globs = profile.match_product
+    if globs and not any(fnmatchcase(hardware.product.lower(), glob.lower()) for glob in globs):
         return False
     needed_nics = {} if profile.name == last else profile.match_nics
     return all(hardware.count_nics().get(layer, 0) >= least for layer, least in needed_nics.items())

@@ -53,7 +53,12 @@ def needs_other_ports(profile: Profile, mentioned: Sequence[Port]) -> bool:
 def matches(port: Port, pattern: str) -> bool:
     """`mlx5_0` means port 1; `mlx5_0:2` and `mlx5_0:*` name others."""
     device_pattern, _, port_pattern = pattern.partition(":")
-    return fnmatchcase(port.device, device_pattern) and fnmatchcase(str(port.number), port_pattern or "1")
+    return _fits(port.device, device_pattern) and _fits(str(port.number), port_pattern or "1")
+
+
+def _fits(name: str, pattern: str) -> bool:
+    """Most patterns are plain names, and each would cost a hook the compiling of a regular expression."""
+    return name == pattern if set(pattern).isdisjoint("*?[") else fnmatchcase(name, pattern)
 
 
 def _is_named(group: Ports, port: Port) -> bool:

@@ -5,7 +5,7 @@ A hook imports this module first, so that the GPUs are being read while the rest
 
 import os
 import sys
-from collections.abc import Collection
+from collections.abc import Set
 from types import ModuleType
 
 from slurm_gpucheck.system.child import Child
@@ -24,13 +24,16 @@ def start_readers(inventory: bool = False) -> Readers:
     return {name: _reader_module(name).start(inventory) for name in names()}
 
 
-def start_readers_for_prolog(skimmed: Collection[str]) -> Readers:
-    """A vendor's optional `reader.start_for_prolog` may read less of the GPUs at the `skimmed` addresses."""
+def start_readers_for_prolog(skimmed: Set[str], started: float) -> Readers:
+    """A vendor's optional `reader.start_for_prolog` may read less of the GPUs at the `skimmed` addresses.
+
+    It may also use another prolog's reading that began after `started`, on the monotonic clock.
+    """
     readers = {}
     for name in names():
         module = _reader_module(name)
         if hasattr(module, "start_for_prolog"):
-            readers[name] = module.start_for_prolog(skimmed)
+            readers[name] = module.start_for_prolog(skimmed, started)
         else:
             readers[name] = module.start(False)
     return readers

@@ -113,7 +113,7 @@ class GpuReader:
         call = getattr(self.pynvml, f"nvmlDeviceGet{name}", None)
         if call is None or _GPU_IS_LOST in self.errors.values():
             return None
-        self.send((self.number, f"nvmlDeviceGet{name}", self.found))
+        self.send((self.number, f"nvmlDeviceGet{name}", self.found.copy()))
         self.found.clear()
         try:
             return call(self.handle, *arguments)

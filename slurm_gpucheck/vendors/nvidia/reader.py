@@ -4,13 +4,12 @@ A hook imports this before all else, so it imports next to nothing.
 """
 
 import os
-import sys
+from collections.abc import Set
 
 from slurm_gpucheck.system.child import Child, Send
 
 TYPE_CHECKING = False  # spares the import of typing
 if TYPE_CHECKING:
-    from collections.abc import Collection
     from typing import Any
 
 SYSTEM = -1  # in place of a GPU's number
@@ -22,18 +21,28 @@ def start(inventory: bool = False) -> Child:
     return Child(lambda send: _read_system(send, inventory=inventory))
 
 
-def start_for_prolog(skimmed: "Collection[str]") -> Child:
-    """The GPUs at the `skimmed` addresses get only the quick calls."""
-    return Child(lambda send: _read_system(send, is_prolog=True, skimmed=skimmed))
+def start_for_prolog(skimmed: Set[str], started: float) -> Child:
+    """The GPUs at the `skimmed` addresses may get only the quick calls. `started` is when the hook did."""
+
+    def read(send: Send, skimmed: Set[str]) -> None:
+        _read_system(send, is_prolog=True, skimmed=skimmed)
+
+    def read_or_share(send: Send) -> None:
+        from slurm_gpucheck.vendors import shared_reading
+
+        shared_reading.read_or_share(read, send, skimmed, started, sign_of_life=(SYSTEM, None, {}))
+
+    return Child(read_or_share)
 
 
 def _read_system(
-    send: Send, *, inventory: bool = False, is_prolog: bool = False, skimmed: "Collection[str]" = ()
+    send: Send, *, inventory: bool = False, is_prolog: bool = False, skimmed: Set[str] = frozenset()
 ) -> None:
     os.setsid()  # Slurm kills a hook's process group, and a slow start must be left to finish
+    from slurm_gpucheck.vendors.nvidia import quick_import
     from slurm_gpucheck.vendors.nvidia.gpu_reader import GpuReader
 
-    pynvml = _import_pynvml()
+    pynvml = quick_import.pynvml()
 
     def ask(call: str) -> "Any":
         send((SYSTEM, call, {}))
@@ -53,24 +62,3 @@ def _read_system(
         GpuReader(pynvml, send, number, spares_cool_gpus=is_prolog).read(inventory, skimmed)
     if inventory:
         send((SYSTEM, None, {"cuda": ask("nvmlSystemGetCudaDriverVersion")}))
-
-
-def _import_pynvml() -> "Any":
-    """pynvml imports ctypes.util for a function that it does not call, and that is half of its import time.
-
-    So a stand-in takes that module's place meanwhile. It loads the real one if the function is ever called.
-    """
-
-    def find_library(name: str) -> str | None:
-        if sys.modules.get("ctypes.util") is stand_in:
-            del sys.modules["ctypes.util"]
-        from ctypes import util
-
-        return util.find_library(name)
-
-    stand_in = type(sys)("ctypes.util")
-    vars(stand_in)["find_library"] = find_library
-    sys.modules.setdefault("ctypes.util", stand_in)
-    import pynvml
-
-    return pynvml
