@@ -64,7 +64,7 @@ def make_cluster(nvml_library):
 
     yield make
     for cluster in started:
-        cluster.control("down")
+        cluster.go_down()
         shutil.rmtree(cluster.folder)
 
 

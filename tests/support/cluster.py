@@ -3,6 +3,7 @@
 import json
 import os
 import shlex
+import signal
 import subprocess
 import sys
 import textwrap
@@ -31,7 +32,7 @@ class Cluster:
     """
 
     def __init__(self, folder, library, nodes=2, hardware="t4", hooks=True, config="", **options):
-        self.folder = folder
+        self.folder, self.started = folder, []
         self.names = [f"n{number}" for number in range(1, nodes + 1)]
         self.machines = {n: Machine(folder / n, library, hardware) for n in self.names if hardware}
         self.config = folder / "config.toml"
@@ -91,7 +92,15 @@ class Cluster:
         return self.control("exec", *command, **more).stdout.strip()
 
     def start(self, *command, **more):
-        return subprocess.Popen([SCRIPT, "exec", *map(str, command)], env=self.env, cwd=self.folder, **more)
+        words = [SCRIPT, "exec", *map(str, command)]
+        self.started.append(subprocess.Popen(words, env=self.env, cwd=self.folder, **more))
+        return self.started[-1]
+
+    def go_down(self):
+        """nsenter stops when its child is stopped, and the namespace lasts until it has reaped that child."""
+        for process in self.started:
+            process.send_signal(signal.SIGCONT)
+        self.control("down")
 
     def gpucheck(self, *arguments, **more):
         return self.control("exec", BIN / "gpucheck", *arguments, check=False, **more)
