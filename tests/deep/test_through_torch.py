@@ -1,6 +1,7 @@
 """The GPU checks without CuPy: the real PyTorch computes on the CPU, under simulated GPUs."""
 
 import json
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
@@ -28,7 +29,9 @@ def test_a_healthy_gpu_passes_and_the_pass_names_the_library(node):
     assert [finding["status"] for finding in report["findings"]] == ["pass"] * 3, report["findings"]
     assert all(finding["message"].endswith("through PyTorch") for finding in report["findings"])
     measured = {measurement["name"] for measurement in report["measurements"]}
-    assert {"bf16", "fp16", "tf32", "fp32", "fp64", "int8", "hbm", "host_to_device", "power"} <= measured
+    assert {"bf16", "fp16", "tf32", "fp32", "fp64", "hbm", "host_to_device", "power"} <= measured
+    if not version("torch").startswith("2.3."):  # which multiplies integers only on a real GPU
+        assert "int8" in measured
 
 
 @pytest.mark.slow
