@@ -24,6 +24,7 @@ from slurm_gpucheck.remote.steps import Steps
 from slurm_gpucheck.scan import allocation, choices, engine, folder
 from slurm_gpucheck.scan.draining import Drains, drain_failed
 from slurm_gpucheck.scan.outcome import Outcome
+from slurm_gpucheck.slurm import racks
 from slurm_gpucheck.system import hostlist
 
 PathLike = str | os.PathLike[str]
@@ -35,6 +36,7 @@ class ScanPlan(NamedTuple):
     choice: allocation.Choice  # the nodes, and those that are left out
     switches: Mapping[str, str]  # by node
     checks_in_pairs: tuple[str, ...]
+    racks: Mapping[str, str] = {}  # by node
 
     @property
     def rounds(self) -> list[list[planner.Pair]]:
@@ -124,7 +126,8 @@ def scan_plan(
         request = request._replace(faults=faults)
     known = registry.all_deep_checks(config)
     in_pairs = tuple(name for name in request.checks if known[name].scope is registry.Scope.PAIRS)
-    return ScanPlan(request, choice, allocation.switches_by_node(slurm, choice.partition), in_pairs)
+    switches = allocation.switches_by_node(slurm, choice.partition)
+    return ScanPlan(request, choice, switches, in_pairs, racks.by_node(config, slurm))
 
 
 def scan(
@@ -157,7 +160,13 @@ def scan(
     with allocation.allocated(slurm, choice, request.settings(ScanSettings).wait_seconds, minutes) as job_id:
         steps = Steps(config, job_id)
         context = RunContext(
-            config, steps, plan.switches, whole_node=not choice.job_id, progress=progress, may_drain=drain
+            config,
+            steps,
+            plan.switches,
+            whole_node=not choice.job_id,
+            progress=progress,
+            may_drain=drain,
+            racks=plan.racks,
         )
         outcome = engine.run(context, request, choice.nodes)
         # Within the allocation, before a waiting job gets a faulty node.

@@ -50,6 +50,7 @@ class RunContext(NamedTuple):
     whole_node: bool = False  # the job holds every GPU of its nodes
     progress: Progress = no_progress
     may_drain: bool = False  # so a wrong result is latched on its node, whose hooks then keep it out
+    racks: Mapping[str, str] = {}  # by node
 
     def required_of(self, node: str, named: Collection[str]) -> frozenset[str]:
         """The checks for which a missing tool is `unknown` on that node, and not `skip`."""

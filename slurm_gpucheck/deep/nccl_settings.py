@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from slurm_gpucheck.system import sysfs
 from slurm_gpucheck.system.locations import rooted
 
+MULTI_NODE_NVLINK = "NCCL_MNNVL_ENABLE"
 _FILES = ("/etc/nccl.conf", "/etc/environment")
 _LOGGING = {"NCCL_DEBUG": "INFO", "NCCL_DEBUG_SUBSYS": "INIT,NET"}  # shows a fall back to sockets
 
@@ -21,6 +22,8 @@ def in_effect(profile_env: Mapping[str, str]) -> dict[str, str]:
 def environment(profile_env: Mapping[str, str]) -> dict[str, str]:
     """For a test. The caller's variables win, but the profile's libraries, such as a plugin, come first."""
     env = {**profile_env, **os.environ, **_LOGGING}
+    if MULTI_NODE_NVLINK in profile_env:  # it decides which way between two nodes is under test
+        env[MULTI_NODE_NVLINK] = profile_env[MULTI_NODE_NVLINK]
     folders = [source.get("LD_LIBRARY_PATH") for source in (profile_env, os.environ)]
     if any(folders):
         env["LD_LIBRARY_PATH"] = ":".join(filter(None, folders))

@@ -46,6 +46,8 @@ class Survey(NamedTuple):
     nccl_env: dict[str, str] = {}  # the profile's, and what it takes to reach the fabric
     nccl_settings: dict[str, str] = {}  # those that a job would get
     storage: dict[str, Any] = {}  # the profile's presets, as TOML gives them
+    in_rack: bool = False  # its GPUs have NVLink to other nodes
+    domain: str = ""
 
     @property
     def kind(self) -> tuple[str, str, int]:
@@ -97,6 +99,8 @@ class TakeSurvey(Task[Survey]):
             nccl_env=nccl_env,
             nccl_settings=settings,
             storage=profile.storage,
+            in_rack=any(gpu.in_rack for gpu in node.gpus),
+            domain=node.domain,
         )
 
     def _why_unusable(self, tool: str, profile: Profile, has_gpus: bool) -> str:

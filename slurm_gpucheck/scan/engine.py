@@ -19,7 +19,7 @@ from slurm_gpucheck.model.results import Finding, Report, Status
 from slurm_gpucheck.model.text import counted
 from slurm_gpucheck.remote.steps import Cancelled
 from slurm_gpucheck.remote.task import Answer, R
-from slurm_gpucheck.scan import outcome
+from slurm_gpucheck.scan import outcome, strays
 from slurm_gpucheck.scan.outcome import Outcome
 
 _SURVEY_SECONDS = 90.0
@@ -83,12 +83,15 @@ def _on_each_node(context: RunContext, request: Request, checks: Sequence[DeepCh
 
 def _across_nodes(context: RunContext, request: Request, checks: Sequence[DeepCheck], found: Pass) -> None:
     if not checks:
+        strays.set_apart(context, found)
         return
     settings = request.settings(ScanSettings)
     tools = frozenset(tool for check in checks for tool in (*check.needs, *check.may_use))
     task = TakeSurvey(tools, settings.interfaces, settings.nccl_tests, context.whole_node)
     answers = context.launcher.run([{node: task} for node in found.reports], _SURVEY_SECONDS)
     found.surveys = _values({node: answers[node] for node in found.reports}, checks, found)
+    for node in strays.set_apart(context, found):
+        found.surveys.pop(node, None)
     for check in checks:
         cluster = ClusterUnderTest(check, context, request, found)
         if cluster.subjects:

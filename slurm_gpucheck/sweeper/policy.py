@@ -7,6 +7,7 @@ from slurm_gpucheck.model.results import Action, Report, Status
 from slurm_gpucheck.model.text import counted
 from slurm_gpucheck.node import boot_proof
 from slurm_gpucheck.sweeper import debt, events, remedies
+from slurm_gpucheck.sweeper.offences import card_behind
 from slurm_gpucheck.sweeper.remedies import Remedy
 from slurm_gpucheck.sweeper.situation import Situation, Step
 
@@ -21,7 +22,7 @@ def next_remedy(incident: Incident, at: Situation) -> Remedy | None:
         return None
     if not incident.fault_confirmed or incident.in_storm:
         return None
-    if incident.remedies_tried >= at.settings.max_remedies:
+    if incident.remedies_tried >= at.remedy_limit(incident):
         return None
     choices = remedies.allowed_for(incident.reason.action, at.settings)
     return choices[min(incident.remedies_tried, len(choices) - 1)] if choices else None
@@ -40,7 +41,7 @@ def conclude(incident: Incident, report: Report, fast_passed: bool, offences: in
     incident = incident._replace(
         tests_run=tests_run,
         boot_id=report.boot_id or incident.boot_id,
-        due=at.now + _back_off(tests_run, at.settings.retry_seconds, at),
+        due=at.now + back_off(tests_run, at.settings.retry_seconds, at),
         watch=Watch.ON if can_be_watched else Watch.OFF,
         problem="",
         needs_own_job=False,
@@ -60,14 +61,15 @@ def _after_a_failure(incident: Incident, report: Report, at: Situation) -> Step:
         reason=found,
         fault_confirmed=True,
         in_storm=incident.in_storm and all(failure.check in at.storms for failure in report.failures),
-        serial=report.lead.serial or incident.serial,
     )
-    if found.needs_a_person and not incident.in_storm:
+    incident = incident.blaming(card_behind(report.lead, report.gpus))
+    if found.needs_a_person and not at.is_shared(incident):
         event = events.about_reason(Kind.HELD, at.now, incident.node, found)
         return Step(incident.moved_to(Stage.HELD), (event,), must_write=True)
     if was_a_burn_in:
         return held(incident, at, "failed its burn-in")
-    if incident.remedies_tried >= at.settings.max_remedies and found.action in (Action.RESET, Action.REBOOT):
+    has_had_all = incident.remedies_tried >= at.settings.max_remedies and not at.rack_incident_of(incident)
+    if has_had_all and found.action in (Action.RESET, Action.REBOOT):
         return held(incident, at, f"{incident.remedies_tried} remedies did not help")
     return _waiting(incident._replace(due=0) if next_remedy(incident, at) else incident)
 
@@ -78,7 +80,9 @@ def _after_a_pass(incident: Incident, offences: int, at: Situation) -> Step:
         return _after_a_burn_in_pass(incident, reason.burn_in._replace(passed=reason.burn_in.passed + 1), at)
     if incident.awaits_planned_reboot:  # it was DOWN, and only a test brings a node up
         return _waiting(incident._replace(due=0))
-    is_an_offence = reason.action is not None and not incident.in_storm and reason.check != boot_proof.CHECK
+    is_an_offence = (
+        reason.action is not None and not at.is_shared(incident) and reason.check != boot_proof.CHECK
+    )
     if is_an_offence and 0 < settings.repeat_limit <= offences + 1:
         why = f"passes, but was drained {offences + 1} times in {settings.repeat_days:g} days"
         return held(incident, at, why)
@@ -102,12 +106,12 @@ def _after_a_burn_in_pass(incident: Incident, progress: BurnIn, at: Situation) -
 
 def interrupted(incident: Incident, at: Situation, problem: str = "") -> Step:
     """After a test that gave no report. With no problem to name, as after a restart, it is due at once."""
-    if incident.reason.needs_a_person and not incident.in_storm:
+    if incident.reason.needs_a_person and not at.is_shared(incident):
         return Step(incident.moved_to(Stage.HELD), must_write=True)
     if problem:
         failed_starts = incident.failed_starts + 1
         first_wait = min(_FIRST_WAIT_AFTER_A_FAILED_START, at.settings.retry_seconds)
-        due = at.now + _back_off(failed_starts, first_wait, at)
+        due = at.now + back_off(failed_starts, first_wait, at)
         incident = incident._replace(
             problem=problem, due=due, failed_starts=failed_starts, needs_own_job=True
         )
@@ -146,6 +150,6 @@ def _waiting(incident: Incident) -> Step:
     return Step(incident.moved_to(Stage.WAITING), must_write=True)
 
 
-def _back_off(tries: int, first_wait: float, at: Situation) -> float:
+def back_off(tries: int, first_wait: float, at: Situation) -> float:
     doublings = min(40, tries - 1)
     return min(at.settings.max_retry_seconds, first_wait * 2.0**doublings)

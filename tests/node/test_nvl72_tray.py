@@ -8,6 +8,7 @@ import pytest
 from slurm_gpucheck.demo.simulated import trays
 from slurm_gpucheck.model.reason import Reason
 from slurm_gpucheck.model.results import Report
+from tests.node.test_vendors import NOTE_IMPORTS
 from tests.support.trays import far_end_xid, verdict_of
 
 DOMAIN = "00000001-0000-0000-0000-000000000001.32766"
@@ -237,3 +238,16 @@ def test_a_saved_tray_is_judged_alike(tray, tmp_path):
     tray.gpucheck("check", "--save", tmp_path / "saved.json")
     replayed = tray.gpucheck("check", "--replay", tmp_path / "saved.json", "--json").stdout
     assert "4 of 5 C2C" in replayed and "others here in" in replayed
+
+
+def test_a_healthy_prolog_calls_no_slurm_and_only_a_tray_loads_the_racks_readers(make_tray):
+    def imports(kind):
+        node = make_tray(kind)
+        (node.folder / "sitecustomize.py").write_text(NOTE_IMPORTS.format(log=node.folder / "imports"))
+        job = {"SLURM_JOB_ID": "7", "SLURM_JOB_GPUS": "0,1,2,3"}
+        assert node.hook("prolog", PYTHONPATH=str(node.folder), **job).stdout == ""
+        names = (node.folder / "imports").read_text().split()
+        assert not [name for name in names if name.startswith("slurm_gpucheck.slurm")]
+        return [name for name in names if re.search("superchip|imex|nvlink5", name)]
+
+    assert imports("gb200") and not imports("hgx-h100")

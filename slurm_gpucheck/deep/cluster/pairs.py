@@ -9,6 +9,7 @@ from slurm_gpucheck.config.scan import ScanSettings
 from slurm_gpucheck.deep.cluster import planner
 from slurm_gpucheck.deep.cluster.pair_verdicts import Figure, PairVerdicts
 from slurm_gpucheck.deep.cluster.planner import Assessment, Candidates, Trial
+from slurm_gpucheck.deep.cluster.racks import racks_of
 from slurm_gpucheck.deep.cluster_under_test import ClusterUnderTest, JudgedTrial
 from slurm_gpucheck.deep.request import Request
 from slurm_gpucheck.model.text import counted
@@ -28,6 +29,7 @@ class PairTest(ABC):
 
     figure: Figure
     on_cpus = False  # their timing is far noisier than a GPU's or a NIC's
+    over_nvlink = False  # so its pairs stay inside their racks; any other test of trays is one of NICs
 
     def __init__(self, cluster: ClusterUnderTest) -> None:
         self.cluster = cluster
@@ -67,12 +69,15 @@ class PairTest(ABC):
         baseline = site.least(cluster.config, name, self.figure.unit, profile, 2)
         floors = {lane: max(floor, baseline) for lane, floor in self.floors().items()}
         switches = {node: context.switches[node] for node in nodes if node in context.switches}
+        pairing = planner.NEAR
+        if racks := racks_of(cluster, nodes):
+            switches, pairing = racks, planner.INSIDE if self.over_nvlink else planner.ACROSS
         if len(set(switches.values())) < 2:
             switches = {}
         slow_percent = cluster.settings.slow_percent
         if self.on_cpus:
             slow_percent = max(slow_percent, _SLOW_PERCENT_ON_CPUS)
-        return Candidates(nodes, switches, context.partners, floors, slow_percent)
+        return Candidates(nodes, switches, context.partners, floors, slow_percent, pairing)
 
 
 def absentees(nodes: Sequence[str], answers: Mapping[str, Answer[object]]) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 Disjoint pairs are screened at once, within their switches. Each suspect then meets good partners, while
 good nodes that are free test the switches' uplinks. Switches are judged by the same rules as nodes.
+The trays of racks are paired only inside their rack to test NVLink, and across racks to test their NICs.
 """
 
 import itertools
@@ -12,6 +13,7 @@ from typing import NamedTuple
 
 Pair = tuple[str, str]
 SCREEN, RETEST, UPLINK = "screen", "retest", "uplink"
+NEAR, INSIDE, ACROSS = "near", "inside", "across"  # how pairs lie to their switches
 PARTNERS_TO_BLAME = 2
 MAX_ROUNDS = 12
 _NEAR_MISS = 0.5  # of the usual figure. Passing congestion can do that, so it takes one more trial.
@@ -27,6 +29,7 @@ class Candidates(NamedTuple):
     partners: Collection[str] = ()  # borrowed healthy partners, which set the standard
     floors: Mapping[str, float] = {}  # by lane
     slow_percent: float = 30.0
+    pairing: str = NEAR
 
 
 class Trial(NamedTuple):
@@ -127,9 +130,16 @@ def next_round(candidates: Candidates, rounds: Sequence[Sequence[Trial]]) -> lis
     if len(rounds) >= MAX_ROUNDS:
         return []
     present = [node for node in candidates.nodes if node not in state.out]
+    if candidates.pairing == INSIDE:
+        groups = _grouped(present, candidates.switches).values()
+        if not state.trials:
+            return [Trial(pair, SCREEN) for group in groups for pair in _in_twos(group)]
+        return [Trial(pair, RETEST) for group in groups for pair in _retests(group, state.nodes, {})]
     if not state.trials:  # every pair lost a node
         return [Trial(pair, SCREEN) for pair in _in_twos(present)]
     retests = list(_retests(present, state.nodes, candidates.switches))
+    if candidates.pairing == ACROSS:  # the screening has crossed the uplinks
+        return [Trial(pair, RETEST) for pair in retests]
     busy = {node for pair in retests for node in pair}
     uplinks = _uplinks(state, [node for node in present if node in state.nodes.good], busy)
     return [*(Trial(pair, RETEST) for pair in retests), *(Trial(pair, UPLINK) for pair in uplinks)]
@@ -137,17 +147,32 @@ def next_round(candidates: Candidates, rounds: Sequence[Sequence[Trial]]) -> lis
 
 def screening(candidates: Candidates) -> list[list[Pair]]:
     """The rounds that need no result."""
+    groups = _grouped(candidates.nodes, candidates.switches)
+    if candidates.pairing == INSIDE and len(groups) > 1:
+        openings = itertools.zip_longest(*map(_opening, groups.values()), fillvalue=())
+        return [list(itertools.chain(*of_each_group)) for of_each_group in openings]
+    if candidates.pairing == ACROSS and len(groups) > 1:
+        return _across(list(groups.values()))
     partners = [node for node in candidates.nodes if node in candidates.partners]
     if len(partners) >= 2:
         others = [node for node in candidates.nodes if node not in candidates.partners]
         return [_in_twos(partners) + _in_twos(others)]
-    groups = _grouped(candidates.nodes, candidates.switches)
     if len(candidates.nodes) <= _ALL_PAIRS_UP_TO and (
         len(groups) == 1 or len(groups) == len(candidates.nodes)
     ):
         return _opening(candidates.nodes)
     pairs = [pair for group in groups.values() for pair in _in_twos(group)]
     return [pairs] if pairs else _opening(candidates.nodes)
+
+
+def _across(groups: Sequence[Sequence[str]]) -> list[list[Pair]]:
+    """The nodes are listed rack by rack, and the first half meets the second.
+
+    Where one rack has over half of them, the rest of its nodes are left to the retests.
+    """
+    nodes = list(itertools.chain(*sorted(groups, key=len, reverse=True)))
+    distance = max(len(nodes) // 2, *map(len, groups))
+    return [list(zip(nodes[:distance], nodes[distance:], strict=False))]
 
 
 def _opening(members: Sequence[str]) -> list[list[Pair]]:

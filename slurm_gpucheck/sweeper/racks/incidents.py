@@ -11,7 +11,6 @@ from slurm_gpucheck.config.racks import RackSettings
 from slurm_gpucheck.history.model import Event, Kind
 from slurm_gpucheck.model.incident import Incident, Stage
 from slurm_gpucheck.model.rack import RackIncident
-from slurm_gpucheck.model.text import counted
 from slurm_gpucheck.sweeper import policy, remedies
 from slurm_gpucheck.sweeper.context import Context, log
 from slurm_gpucheck.sweeper.situation import Situation
@@ -99,7 +98,7 @@ def _next_to_try_a_remedy(
     """The trays take turns, in case one has a fault of its own. The wait doubles, as between tests."""
     if not remedies.switched_on(at.settings):
         return None
-    wait = policy._back_off(sum(allowed.values()), at.settings.retry_seconds, at)
+    wait = policy.back_off(sum(allowed.values()), at.settings.retry_seconds, at)
     if not trays or at.now - incident.last_trial < wait:
         return None
     unused = [tray for tray in trays if allowed[tray.node] > tray.remedies_tried]
@@ -120,7 +119,7 @@ def _tell(context: Context, kind: Kind, incident: RackIncident, check: str | Non
     now, trays = context.now(), incident.all_trays
     event = Event(now, "", kind, "", check, device=incident.rack, evidence=trays)
     if kind is Kind.RACK_FAULT:
-        text = f"{counted(len(trays), 'tray')} lost their fabric at once: look at {incident.suspect}"
+        text = f"at least {len(trays)} trays lost their fabric at once: look at {incident.suspect}"
     else:
         text = f"the fault of rack {incident.rack} is over"
         if incident.trays:

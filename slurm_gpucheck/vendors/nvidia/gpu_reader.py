@@ -92,7 +92,7 @@ class GpuReader:
             if self.is_superchip:
                 from slurm_gpucheck.vendors.nvidia import superchip_reader
 
-                superchip_reader.read(self, len(links), is_skimmed, inventory)
+                superchip_reader.read(self, len(links), is_skimmed)
         self.send((self.number, None, self.found | {"errors": self.errors, "complete": True}))
 
     def read_slow_values(self, links: dict[int, bool]) -> None:

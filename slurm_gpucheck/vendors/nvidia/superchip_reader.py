@@ -25,14 +25,13 @@ _NVLINK5_ERROR_RATES = {"effective": 220, "symbol": 222}
 _MOST_LINKS = 64  # a count above this is no count
 
 
-def read(gpu: GpuReader, nvlink_count: int, is_skimmed: bool, inventory: bool) -> None:
+def read(gpu: GpuReader, nvlink_count: int, is_skimmed: bool) -> None:
     c2c_count = _read_c2c_links(gpu)
     memory_node = gpu.get("NumaNodeId")
     gpu.found["memory_node"] = memory_node
     if not is_skimmed:
         _read_errors(gpu, nvlink_count, c2c_count)
-    if inventory:
-        _read_place(gpu)
+        _read_place(gpu)  # a hook's reading may be the only evidence that a bundle has
 
 
 def _read_errors(gpu: GpuReader, nvlink_count: int, c2c_count: int) -> None:

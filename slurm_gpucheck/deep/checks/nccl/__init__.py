@@ -1,11 +1,13 @@
 """`nccl`: collectives inside each node, in pairs, and across all the nodes that passed."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from statistics import median
 
 from slurm_gpucheck.baseline import site
+from slurm_gpucheck.deep.checks.nccl import whole_racks
 from slurm_gpucheck.deep.checks.nccl.tools import NcclTests, OwnRanks, Run, Tool, Unusable
-from slurm_gpucheck.deep.cluster import pairs, torch_jobs
+from slurm_gpucheck.deep.cluster import pairs, racks, torch_jobs
 from slurm_gpucheck.deep.cluster.pair_verdicts import Figure
 from slurm_gpucheck.deep.cluster.planner import Trial
 from slurm_gpucheck.deep.cluster_under_test import ClusterUnderTest
@@ -13,6 +15,7 @@ from slurm_gpucheck.deep.registry import Scope, deep_check
 from slurm_gpucheck.deep.survey import NCCL_TESTS
 from slurm_gpucheck.model.results import Action, Measurement, Status
 from slurm_gpucheck.model.text import counted
+from slurm_gpucheck.slurm.racks import members
 from slurm_gpucheck.system.hostlist import fold
 
 _INSIDE = "inside the node"
@@ -58,7 +61,11 @@ class _NcclTest(pairs.PairTest):
         try:
             if inside_too and len(self.survey.gpus) > 1:
                 nodes, inside_too = self._inside(), False
-            if self.cluster.without_partners(nodes):
+            if not self.cluster.without_partners(nodes):
+                return
+            if len(nodes) > 1 and racks.has_nvlink_between(self.cluster, nodes):
+                self._both_ways(nodes)
+            else:
                 self._across(nodes)
         except Unusable as error:
             self._fall_back(nodes, str(error), inside_too)
@@ -109,6 +116,15 @@ class _NcclTest(pairs.PairTest):
         if speed < median(speeds) * (1 - self.cluster.settings.slow_percent / 100):
             return Status.FAIL, f"{text}, its peers {median(speeds):.4g}", Action.INSPECT
         return Status.PASS, text + self.tool.note, Action.NONE
+
+    def _both_ways(self, nodes: Sequence[str]) -> None:
+        """Left to itself, NCCL would take NVLink inside a rack, and never show a bad NIC there."""
+        by_nvlink = racks.OverOneWay(self.cluster, over_nvlink=True)
+        by_nics = racks.OverOneWay(self.cluster, over_nvlink=False)
+        _NvlinkTest(by_nvlink, nodes, type(self.tool)(by_nvlink, nodes)).run_in_racks()
+        of_nics = _NcclTest(by_nics, nodes, type(self.tool)(by_nics, nodes))
+        of_nics.figure = Figure("busbw", "GB/s", f" over the NICs{self.tool.note}")
+        of_nics._across(nodes)
 
     def _across(self, nodes: Sequence[str]) -> None:
         cluster = self.cluster
@@ -175,3 +191,20 @@ class _NcclTest(pairs.PairTest):
         for collective, speed in run.busbw.items():
             name = "busbw" if collective == self.collective else f"busbw_{collective}"
             self.cluster.measure(None, Measurement(name, speed, "GB/s"), together)
+
+
+class _NvlinkTest(_NcclTest):
+    over_nvlink = True
+
+    def floors(self) -> Mapping[str, float]:
+        """The profile's floor for a pair is that of its NICs."""
+        return {"": 0}
+
+    def run_in_racks(self) -> None:
+        self.figure = Figure("nvlink_busbw", "GB/s", self.tool.note)
+        rack_of = racks.racks_of(self.cluster, self.nodes)
+        sizes = Counter(rack_of.values())
+        alone = [node for node in self.nodes if sizes[rack_of[node]] == 1]
+        self.cluster.report_uncompared(alone, "no other node of its rack to pair with over NVLink")
+        good = self.judge([node for node in self.nodes if node not in alone])
+        whole_racks.all_reduce_in_each(self.tool, members({node: rack_of[node] for node in good}))

@@ -16,6 +16,7 @@ from slurm_gpucheck.deep.checks.nccl.tasks import (
 from slurm_gpucheck.deep.cluster import torch_jobs
 from slurm_gpucheck.deep.cluster.torch_jobs import JobResult
 from slurm_gpucheck.deep.cluster_under_test import ClusterUnderTest
+from slurm_gpucheck.deep.nccl_settings import MULTI_NODE_NVLINK
 from slurm_gpucheck.model.results import Action, Status
 from slurm_gpucheck.model.text import counted
 from slurm_gpucheck.remote.steps import MAX_STEPS
@@ -43,6 +44,7 @@ class Unusable(Exception):
 
 class Tool(ABC):
     note = ""  # to end a message with
+    least_mib = 0
 
     def __init__(self, cluster: ClusterUnderTest, nodes: Sequence[str]) -> None:
         self.cluster, self.survey = cluster, cluster.surveys[nodes[0]]
@@ -52,10 +54,10 @@ class Tool(ABC):
         """All sets at once. They have the same size."""
 
     def message_mib(self, node_count: int) -> int:
-        floors, wanted = self.survey.floors, self.cluster.settings.nccl_mib
+        floors, wanted = self.survey.floors, max(self.cluster.settings.nccl_mib, self.least_mib)
         if not self.survey.gpus:
             return _CPU_MIB
-        if node_count == 1:
+        if node_count == 1 or self.survey.nccl_env.get(MULTI_NODE_NVLINK) == "1":
             return wanted
         if self.survey.has_rdma or floors.nccl_pair_gbytes:
             return max(wanted, floors.nccl_pair_mib)
