@@ -26,7 +26,7 @@ static unsigned __float_as_uint(float x) { return same_bits<unsigned>(x); }
 static float __uint_as_float(unsigned x) { return same_bits<float>(x); }
 static long long __double_as_longlong(double x) { return same_bits<long long>(x); }
 static double __longlong_as_double(long long x) { return same_bits<double>(x); }
-static float rsqrtf(float x) { return 1 / sqrtf(x); }
+#define rsqrtf(x) (1 / sqrtf(x))  // a macro, as newer C libraries declare a function of this name
 static unsigned __ldcg(unsigned* at) { return *at; }
 static void __stcg(unsigned* at, unsigned word) { *at = word; }
 
