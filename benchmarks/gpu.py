@@ -32,12 +32,12 @@ def results_of(report):
 
 
 def seconds_under_load(report):
-    """By the GPU's own clock, in `memory` and `compute`. The copies of `bandwidth` are left out."""
-    memory, compute = results_of(report)["memory"], results_of(report)["compute"]
+    """By the GPU's own clock."""
+    results = results_of(report)
+    memory, compute = results["memory"], results["compute"]
     in_memory = 6 * memory["patterns"] * memory["tested"] / 1e9 / memory["gbytes"]
-    return in_memory + sum(
-        test["seconds"] for kind in ("matmuls", "units") for test in compute[kind].values()
-    )
+    tests = [*compute["matmuls"].values(), *compute["units"].values(), results["hbm"], results["host"]]
+    return in_memory + sum(test["seconds"] for test in tests)
 
 
 def recording(reports):
@@ -49,7 +49,8 @@ def recording(reports):
     return "".join(json.dumps(run) + "\n" for run in runs)
 
 
-def with_pytorch(seconds):
+def with_pytorch(cold_seconds):
+    """A card is faster until it reaches its power limit, so bf16 is timed both from cold and when hot."""
     import torch
 
     def rate(work, amount, least_seconds):
@@ -68,7 +69,8 @@ def with_pytorch(seconds):
     pinned, part = torch.ones(512 << 20, dtype=torch.uint8).pin_memory(), target[: 512 << 20]
     return {
         "memory_bandwidth": rate(lambda: target.copy_(source), 2 * len(source) / 1e9, 0.2),
-        "bf16": rate(lambda: a @ b, 2 * 8192**3 / 1e12, seconds),
+        "bf16": rate(lambda: a @ b, 2 * 8192**3 / 1e12, cold_seconds),
+        "bf16 when hot": rate(lambda: a @ b, 2 * 8192**3 / 1e12, 4),
         "host_to_device": rate(lambda: part.copy_(pinned, non_blocking=True), len(part) / 1e9, 0.2),
         "device_to_host": rate(lambda: pinned.copy_(part, non_blocking=True), len(part) / 1e9, 0.2),
     }
@@ -94,7 +96,7 @@ def healthy_runs(count):
 
 
 def soak(seconds):
-    """The power is read by another program, once the card is warm."""
+    """The power is read by another program, once the card is warm. Returns the speed of bf16 at its end."""
     query = ["nvidia-smi", "--query-gpu=power.draw,enforced.power.limit", "--format=csv,noheader,nounits"]
     with subprocess.Popen([*query, "--id=0", "--loop-ms=250"], stdout=subprocess.PIPE, text=True) as meter:
         report, _ = deep("--level=full", "--checks=compute", f"--duration={seconds}")
@@ -107,6 +109,7 @@ def soak(seconds):
     print(
         f"soak: {report['status']}, at {fmean(steady):.1%} of the limit, least {min(steady):.1%} (target 97%)"
     )
+    return results_of(report)["compute"]["matmuls"]["bf16"]["tflops"]
 
 
 def planted_runs(config):
@@ -123,7 +126,7 @@ def planted_runs(config):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=5, help="healthy runs in a row")
-    parser.add_argument("--soak", type=float, default=0, help="seconds of a soak, 15 or more")
+    parser.add_argument("--soak", type=float, default=30, help="seconds of the soak, 15 or more")
     parser.add_argument("--record", type=Path, help="plant each fault, and save as in tests/deep/recorded")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
@@ -132,12 +135,14 @@ def main():
         healthy = healthy_runs(arguments.runs)
         if arguments.record:
             arguments.record.write_text(recording(planted_runs(config)))
-        if arguments.soak:
-            soak(arguments.soak)
+        speeds = {"bf16 when hot": [soak(arguments.soak)]}
+    for report in healthy:
+        for measurement in report["measurements"]:
+            speeds.setdefault(measurement["name"], []).append(measurement["value"])
     seconds = results_of(healthy[-1])["compute"]["matmuls"]["bf16"]["seconds"]
     print(healthy[0]["gpus"][0]["model"], f"with {seconds:.1f} s of bf16 matmuls")
     for name, theirs in with_pytorch(seconds).items():  # last: its context makes the GPU busy
-        ours = median(m["value"] for report in healthy for m in report["measurements"] if m["name"] == name)
+        ours = median(speeds[name])
         print(f"{name}: {ours:,.1f}, PyTorch {theirs:,.1f}, ratio {ours / theirs:.3f}", flush=True)
 
 

@@ -27,7 +27,7 @@ class DeepCommand(Section):
 class DeepSettings(Section):
     table = "deep"
 
-    quick_seconds: float = setting(3.8, "Seconds of `compute` at level `quick`.", least=0.1, most=86400)
+    quick_seconds: float = setting(4.0, "Seconds of `compute` at level `quick`.", least=0.1, most=86400)
     full_seconds: float = setting(600.0, "Seconds of load at level `full`.", least=0.1, most=86400)
     hold_seconds: float = setting(30.0, "At `full`, memory holds a pattern for up to this long.", most=3600)
     silence_seconds: float = setting(60.0, "A GPU that does nothing for this long has hung.", least=1)

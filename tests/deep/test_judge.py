@@ -1,6 +1,7 @@
 """Judging GPU figures, as `benchmarks/gpu.py --record` saved them on real cards.
 
-A node of eight is made up of one card's runs, and the copies between its GPUs are invented.
+The H200's are from before the tests of single units. A node of eight is made up of one card's runs, and the
+copies between its GPUs are invented.
 """
 
 import itertools
@@ -88,6 +89,11 @@ def test_healthy_runs_pass_with_the_shipped_floors(card, runs):
 )
 def test_each_planted_fault_fails_its_own_gpu_and_no_other(card, peers, fault, check):
     assert set(judged(recorded(card, [fault, *peers]), [check])) == {(check, "fail", "gpu0")}
+
+
+@pytest.mark.parametrize("peers", [[], HEALTHY], ids=["alone", "among peers"])
+def test_a_planted_bad_sm_fails_its_own_gpu_and_no_other(peers):
+    assert set(judged(recorded("h100", ["bad-sm", *peers]), ["compute"])) == {("compute", "fail", "gpu0")}
 
 
 @pytest.mark.parametrize(

@@ -50,6 +50,7 @@ class Device:
         self._kernels: dict[str, int] = {}
         self._events = runtime.eventCreate(), runtime.eventCreate()
         self._ticked = 0.0
+        self.busy_seconds = 0.0  # in all that was timed
 
     def select(self) -> None:
         runtime.setDevice(self.number)
@@ -163,7 +164,9 @@ class Device:
         if time.monotonic() - self._ticked > _TICK_SECONDS:
             self._ticked = time.monotonic()
             self.tick()
-        return float(runtime.eventElapsedTime(start, stop)) / 1000
+        seconds = float(runtime.eventElapsedTime(start, stop)) / 1000
+        self.busy_seconds += seconds
+        return seconds
 
     def repeats(self, times: int = 1) -> range:
         """A GPU that is slowed on purpose does its work several times over."""

@@ -45,16 +45,17 @@ def _verified(gpu: Device, copy: Buffer, seed: int, spoil: bool = False) -> tupl
 
 
 def within(gpu: Device) -> MemoryCopies:
+    earlier = gpu.busy_seconds
     with gpu.scope():
         source, target = (gpu.allocate(_size(gpu, 2 << 30)) for _ in range(2))
         gpu.march(source, RANDOM, 11, WRITE)
         gpu.clear(target)
         read_and_written = 2 * _speed(gpu, target.pointer, *source)
-        return MemoryCopies(read_and_written, *_verified(gpu, target, 11))
+        return MemoryCopies(read_and_written, *_verified(gpu, target, 11), gpu.busy_seconds - earlier)
 
 
 def with_host(gpu: Device, address: str) -> HostCopies:
-    sampler = Sampler()
+    sampler, earlier = Sampler(), gpu.busy_seconds
     near = numa.move_near(address)
     with gpu.scope():
         source, target = (gpu.allocate(_size(gpu, 128 << 20)) for _ in range(2))
@@ -65,7 +66,9 @@ def with_host(gpu: Device, address: str) -> HostCopies:
         from_host = _speed(gpu, target.pointer, pinned, source.size, sampler.sample)
         runtime.freeHost(pinned)
         wrong, examples = _verified(gpu, target, 12, gpu.fault == "bad-copy")
-        return HostCopies(to_host, from_host, wrong, examples, sampler.readings, near)
+        return HostCopies(
+            to_host, from_host, wrong, examples, sampler.readings, near, gpu.busy_seconds - earlier
+        )
 
 
 def between(gpus: Sequence[Device], numbers: Sequence[int]) -> list[PeerCopy]:

@@ -10,6 +10,7 @@ class MemoryCopies(NamedTuple):
     gbytes: float  # read plus written
     wrong: int
     examples: Sequence[str]
+    seconds: float = 0.0  # for which the GPU copied
 
 
 class HostCopies(NamedTuple):
@@ -19,6 +20,7 @@ class HostCopies(NamedTuple):
     examples: Sequence[str]
     load: Readings
     near: bool = True  # the host's memory was known to be on the GPU's NUMA node
+    seconds: float = 0.0
 
 
 class PeerCopy(NamedTuple):

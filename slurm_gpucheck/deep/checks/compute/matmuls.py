@@ -16,7 +16,7 @@ from slurm_gpucheck.deep.checks.compute.results import Case, MatmulResult
 from slurm_gpucheck.deep.gpu.device import CELL, THREADS, Buffer, Device
 
 Chores = deque[Callable[[], object]]  # work for the CPU, done while the GPU is busy
-_PRODUCTS = 6  # in a batch
+_FEWEST_PRODUCTS, _MOST_PRODUCTS = 2, 24  # in a batch
 _SQUARE, _NARROW, _RAGGED = range(3)
 _SHAPE_OF_A_CASE = (_SQUARE, _NARROW, _RAGGED, *[_SQUARE] * 5)
 _WORKSPACE = 32 << 20
@@ -45,6 +45,12 @@ class Memory(NamedTuple):
         return cls(*map(gpu.allocate, sizes))
 
 
+def start_library(gpu: Device, precision: Precision) -> None:
+    """cuBLAS's first choice of a kernel takes long, and needs no memory."""
+    square = precision.shapes(gpu.properties["totalGlobalMem"])[_SQUARE]
+    Matmul(precision, square, precision.output, Buffer(0, _WORKSPACE))
+
+
 class _Plan(NamedTuple):
     """One shape, and the parts of the memory that it uses."""
 
@@ -70,7 +76,9 @@ class MatmulLoad(Load):
         self._products = self._wrong = 0
         self._examples: list[str] = []
         self._error = 0.0
+        self._pace = 0.0  # operations a second, in the last batch of squares
         self.tflops: list[float] = []  # of each batch of squares
+        self.batch_seconds = 0.0  # to aim at; filling the matrices costs a long batch less
         self.must_spoil = False  # its next batch, for `--inject`
 
     @property
@@ -105,11 +113,13 @@ class MatmulLoad(Load):
         plan = self._plan(place) or self._plan(_SQUARE)
         if plan is None:
             return ""
-        seconds = self._gpu.timed(partial(self._queue_batch, case, plan), meanwhile)
+        products = self._products_in_a_batch(plan.shape)
+        seconds = self._gpu.timed(partial(self._queue_batch, case, plan, products), meanwhile)
         self.seconds += seconds
-        self._products += _PRODUCTS
+        self._products += products
         if plan.shape == self._shapes[_SQUARE]:
-            self.tflops.append(_PRODUCTS * plan.shape.operations / seconds / 1e12)
+            self._pace = products * plan.shape.operations / seconds
+            self.tflops.append(self._pace / 1e12)
         wrong, examples = self._gpu.take_errors()
         if wrong:
             self.note_wrong(case)
@@ -122,11 +132,15 @@ class MatmulLoad(Load):
             self._sample_for_the_cpu(case, plan)
         return hashlib.sha256(self._gpu.read(*self._memory.digest)).hexdigest()[:16]
 
-    def _queue_batch(self, case: Case, plan: _Plan) -> None:
+    def _products_in_a_batch(self, shape: Shape) -> int:
+        wanted = round(self.batch_seconds * self._pace / shape.operations)
+        return max(_FEWEST_PRODUCTS, min(wanted, _MOST_PRODUCTS))
+
+    def _queue_batch(self, case: Case, plan: _Plan, products: int) -> None:
         gpu, precision = self._gpu, self._precision
         self._fill(plan.left, precision.left, plan.shape.rows, data_seed(case, "left"))
         self._fill(plan.right, precision.right, plan.shape.columns, data_seed(case, "right"))
-        for product in (plan.first, *[plan.repeat] * (_PRODUCTS - 1)):
+        for product in (plan.first, *[plan.repeat] * (products - 1)):
             for _ in gpu.repeats():
                 plan.matmul.run(plan.left, plan.right, product)
             if product is plan.repeat:

@@ -16,7 +16,9 @@ from slurm_gpucheck.deep.gpu.sampler import Sampler
 
 # Shares of the time. In a soak the units get less, as they draw the least power.
 _HEATING, _EACH_OFTEN_WRONG, _EACH_OTHER, _ALL_UNITS = 0.22, 0.10, 0.03, 0.29
-_ALL_UNITS_IN_A_SOAK = 0.10
+_ALL_UNITS_IN_A_SOAK = 0.08
+_BATCHES_IN_A_TURN = 8
+_BATCH_SECONDS_IN_A_SOAK = 0.015
 _MOST_SECONDS_IN_TURN = 6.0  # the rest of a longer run is a soak
 _REPLAY_SHARE = 0.05  # on top of the run's time, once cold and once hot
 
@@ -33,6 +35,7 @@ class _Run:
         self._chores: matmuls.Chores = deque()
         heating = BF16 if gpu.capability >= BF16.capability else FP16
         others = [p for p in PRECISIONS if p is not heating and gpu.capability >= p.capability]
+        matmuls.start_library(gpu, heating)  # while the driver wipes the memory that the last test freed
         memory = matmuls.Memory.allocate(gpu, [heating, *others])
         self._heater = MatmulLoad(gpu, heating, memory, self._chores, seed)
         self._heater.must_spoil = gpu.fault == "wrong-product"
@@ -48,13 +51,12 @@ class _Run:
     def result(self, seconds: float, kept: Sequence[Case]) -> ComputeResult:
         in_turn = min(seconds, _MOST_SECONDS_IN_TURN)
         replayed = self._replay(kept, seconds * _REPLAY_SHARE)
-        self._share({self._heater: 1}, in_turn * _HEATING)
+        self._take_turn(self._heater, in_turn * _HEATING)
         others = [load for load in self._others if load.is_supported]
         if seconds > in_turn:
             self._soak(others, seconds - in_turn)
         for load in others:
-            load.tflops.clear()  # in a soak, one precision's speed depends on the others
-            self._share({load: 1}, in_turn * _share_of(load))
+            self._take_turn(load, in_turn * _share_of(load))
         self._is_sampling = False
         units = [load for load in self._units if load.is_supported]
         self._share(dict.fromkeys(units, 1), in_turn * _ALL_UNITS)
@@ -79,9 +81,16 @@ class _Run:
         shares |= {load: _share_of(load) for load in others}
         shares |= dict.fromkeys(units, _ALL_UNITS_IN_A_SOAK / len(units))
         heating_seconds = _MOST_SECONDS_IN_TURN * _HEATING
+        for load in (self._heater, *others):
+            load.batch_seconds = _BATCH_SECONDS_IN_A_SOAK
         self._share(shares, seconds - heating_seconds)
-        self._heater.tflops.clear()
-        self._share({self._heater: 1}, min(seconds, heating_seconds))
+        self._take_turn(self._heater, min(seconds, heating_seconds))
+
+    def _take_turn(self, load: MatmulLoad, seconds: float) -> None:
+        """Only this gives its speed, which in a soak depends on the other loads."""
+        load.tflops.clear()
+        load.batch_seconds = seconds / _BATCHES_IN_A_TURN
+        self._share({load: 1}, seconds)
 
     def _share(self, shares: Mapping[Load, float], seconds: float) -> None:
         """Always runs the load that is furthest behind its share of the time."""
