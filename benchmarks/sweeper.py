@@ -32,7 +32,9 @@ class CountingRunner(Runner):
 
     def run(self, *words, **more):
         self.calls += 1
-        return super().run(*words, **more)
+        output = super().run(*words, **more)
+        # Slurm soon notices that the nodes have no slurmd, and the sweeper would then plan nothing for them.
+        return output.replace("+not_responding", "")
 
 
 class Planner(Sweeper):
@@ -73,7 +75,7 @@ def measure_passes():
     def planning_pass():
         new = Planner(context, False)
         new.one_pass()
-        assert new.workers.is_running("test"), "Slurm has noticed that the nodes have no slurmd"
+        assert new.workers.is_running("test"), {node.states for node in slurm.nodes()}
 
     compare("a new sweeper's pass, which plans a full load of tests", planning_pass, runner, 21, median)
 

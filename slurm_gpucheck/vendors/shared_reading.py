@@ -1,4 +1,4 @@
-"""Prologs that start together share one reading of the GPUs, as the driver would serve them one by one.
+"""Prologs that start together share one reading of the GPUs, as a GPU answers them one by one.
 
 A prolog takes another's reading only if that began after the prolog itself did. So it is never staler than
 one of its own could have been.

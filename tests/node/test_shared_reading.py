@@ -86,13 +86,9 @@ def test_every_prolog_of_a_burst_sees_the_fault_of_its_own_gpu(make_node):
 
 
 def test_the_quick_import_gives_the_same_pynvml_and_the_real_modules_on_demand():
-    names = (
-        "print(sorted(vars(pynvml)), pynvml.string.digits, pynvml.threading.Event, pynvml.find_library('c'))"
-    )
-    spared = "assert 'subprocess' not in sys.modules"
-    quick = f"from slurm_gpucheck.vendors.nvidia.quick_import import pynvml, sys; pynvml = pynvml(); {spared}"
-    outputs = [
-        subprocess.check_output([sys.executable, "-c", f"{code}; {names}"])
-        for code in (quick, "import pynvml")
-    ]
-    assert outputs[0] == outputs[1]
+    def seen_after(code):
+        look = "print(sorted(vars(n)), n.string.digits, n.threading.Event, n.find_library('c'))"
+        return subprocess.check_output([sys.executable, "-c", f"{code}; {look}"])
+
+    quick = "from slurm_gpucheck.vendors.nvidia.quick_import import pynvml, sys; n = pynvml()"
+    assert seen_after(f"{quick}; assert 'subprocess' not in sys.modules") == seen_after("import pynvml as n")
