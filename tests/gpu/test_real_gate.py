@@ -39,9 +39,12 @@ def test_a_job_gets_a_deep_check_in_the_prologs_bare_environment(cluster):
     spy.write_text(f'#!/bin/sh\n{BIN}/gpucheck "$@" | tee {report}\n')
     spy.chmod(0o755)
     cluster.config.write_text(f'[jobs]\nallow_deep = true\n[sweeper]\ncommand = "{spy}"\n')
-    began = time.monotonic()
-    assert shown(cluster, "srun", "--gres=gpu:1", "--comment=gpucheck=deep", "true").returncode == 0
-    print(f"# {time.monotonic() - began:.1f} s")
+    for _ in range(4):  # the first compiles the kernels
+        cluster.wait_for_epilogs()
+        time.sleep(2)  # Slurm is slow to start a job just after another
+        began = time.monotonic()
+        assert shown(cluster, "srun", "--gres=gpu:1", "--comment=gpucheck=deep", "true").returncode == 0
+        print(f"# {time.monotonic() - began:.2f} s")
     findings = json.loads(report.read_text())["findings"]
     assert {f["check"] for f in findings if f["status"] == "pass"} == {"memory", "compute"}, findings
     cluster.wait_for_epilogs()
