@@ -55,6 +55,7 @@ def test_configcheck_and_bundle_speak_of_amd_alone(mi300x, tmp_path):
     assert "secret" not in str(files)
 
 
+@pytest.mark.slow
 def test_a_saved_snapshot_replays_with_the_same_verdict(mi300x, tmp_path):
     mi300x.change(files=BAD_MEMORY)
     mi300x.set(4, {"gpu_metrics": amd.metrics(links=(amd.NOT_GIVEN, 0, *[1] * 6))})

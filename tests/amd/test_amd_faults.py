@@ -1,5 +1,7 @@
 """Each fault of a simulated AMD node, and each look-alike. The verdicts are model-labelled."""
 
+import shutil
+
 import pytest
 
 from slurm_gpucheck.checks.registry import all_checks
@@ -359,12 +361,20 @@ HARMLESS = {
 }
 
 
+@pytest.fixture(scope="module")
+def healthy_state(tmp_path_factory):
+    return tmp_path_factory.mktemp("healthy") / "state"
+
+
 @pytest.fixture
-def watched(mi300x):
-    """With a strict profile, and one healthy check behind it."""
+def watched(mi300x, healthy_state):
+    """With a strict profile, and one healthy check behind it. That check runs once, for all tests."""
     mi300x.profile = STRICT
     mi300x.configure("debounce = 1\nconfirm_samples = 1\n")
-    assert mi300x.found() == []
+    if not healthy_state.exists():
+        assert mi300x.found() == []
+        shutil.copytree(mi300x.state_dir, healthy_state)
+    shutil.copytree(healthy_state, mi300x.state_dir, dirs_exist_ok=True)
     mi300x.wait(60)
     return mi300x
 
@@ -373,7 +383,15 @@ def test_every_check_has_a_fault():
     assert {name for name in all_checks() if name.startswith("amd-")} <= {row[0] for row in FAULTS.values()}
 
 
-@pytest.mark.parametrize("name", FAULTS)
+def names_of_faults():
+    """The first fault for each verdict of a check runs in CI, and the others with the slow tests."""
+    seen = set()
+    for name, (check, verdict, _, _) in FAULTS.items():
+        yield pytest.param(name, marks=[pytest.mark.slow] if (check, verdict) in seen else [])
+        seen.add((check, verdict))
+
+
+@pytest.mark.parametrize("name", list(names_of_faults()))
 def test_a_fault_is_named_by_its_check_alone(watched, name):
     check, verdict, gpu, plant = FAULTS[name]
     plant(watched)
