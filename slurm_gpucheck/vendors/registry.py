@@ -109,7 +109,8 @@ def read_bus() -> Bus:
     most = max(by_vendor, key=lambda own: (sum(d.kind == "gpu" and not d.excluded for d in own), len(own)))
     known_ids = {vendor(name).pci_ids.vendor_id for name in vendors.names()}
     known_ids.update(vendor_id for vendor_id, _, _ in ON_DEMAND.values())
-    return (*most, *unknown_accelerators.among(functions, known_ids))
+    by_id = () if most else unknown_accelerators.of_other_classes()  # slow, so not on a GPU node
+    return (*most, *unknown_accelerators.among(functions, known_ids), *by_id)
 
 
 def candidates(bus: Bus) -> list[str]:

@@ -12,6 +12,8 @@ ORDINARY = {
     "0000:6b:00.0": ("0x8086", "0x4940", "0x0b4000"),  # a Xeon's QuickAssist
     "0000:00:05.0": ("0x1af4", "0x1050", "0x038000"),  # virtio
     "4b1f:00:00.0": ("0x1414", "0x008e", "0x030200"),  # WSL
+    "0000:7e:00.0": ("0x8086", "0x3250", "0x088000"),  # a Xeon's uncore
+    "0000:7f:00.0": ("0x1d0f", "0x8250", "0xff0000"),  # a cloud machine's own device
 }
 
 
@@ -27,12 +29,14 @@ def test_it_is_unknown_with_its_id_until_the_site_says_otherwise(make_node):
     node.node.pci("0000:19:00.0", "0x1da3", "0x1020", "0x120000")
     node.node.pci("0000:1a:00.0", "0x1da3", "0x1020", "0x120000")
     node.node.pci("0000:3a:00.0", "0x8086", "0x0bd5", "0x038000")
+    node.node.pci("0000:4a:00.0", "0x1d0f", "0x7164", "0x088000")  # Trainium
     node.change()
     report = node.check()
     assert report["status"] == "unknown"
     assert [finding["message"].partition(" was")[0] for finding in report["findings"]] == [
         "accelerator 1da3:1020 at 0000:19:00.0 and 1 more",
         "accelerator 8086:0bd5 at 0000:3a:00.0",
+        "accelerator 1d0f:7164 at 0000:4a:00.0",
     ]
-    node.configure('[checks.unknown-accelerator]\nignore = ["1DA3:1020", "0x8086:0x0bd5"]\n')
+    node.configure('[checks.unknown-accelerator]\nignore = ["1DA3:1020", "0x8086:0x0bd5", "1d0f:7164"]\n')
     assert node.check()["status"] == "pass" and node.gpucheck("learn").returncode == 0
