@@ -13,7 +13,7 @@ def pcie_width(node: Snapshot, profile: Profile) -> Iterator[Finding]:
     narrow = []
     for gpu in node.gpus:
         wanted = profile.pcie_width
-        if not profile.name and not gpu.power_saving:
+        if not (profile.name or gpu.power_saving or gpu.shares_host_memory):  # a superchip's data takes C2C
             wanted = node.last_healthy.gpu(gpu.address).pcie_width
         if gpu.pcie_width and gpu.pcie_width < wanted:
             narrow.append(gpu)

@@ -101,8 +101,8 @@ class Gpu(NamedTuple):
     worst_links: dict[str, int] = {}  # by kind of error, the link that has most
     c2c_links: tuple[bool, ...] | None = None  # to its CPU, by link: up or not
     memory_node: int | None = None  # the NUMA node that is its memory
-    # Read only for an inventory, never in a hook:
     place: dict[str, str] = {}  # in its rack: chassis, slot, tray and module
+    # Read only for an inventory, never in a hook:
     vbios: str | None = None
     inforom: str | None = None
     part_number: str | None = None

@@ -95,7 +95,7 @@ def profile_table(node: Snapshot, hosts: str) -> dict[str, Any]:
         **(by_name if hosts or not gpus else by_hardware),
         "source": f"learnt from {node.node}",
         "gpus": len(gpus),
-        "pcie_width": min((gpu.pcie_width or 0 for gpu in gpus), default=0),
+        "pcie_width": min((gpu.pcie_width or 0 for gpu in gpus if not gpu.shares_host_memory), default=0),
         "nvlinks": min((sum(gpu.nvlinks) for gpu in gpus if not gpu.mig_mode), default=0),
         "c2c_links": min((sum(gpu.c2c_links or ()) for gpu in gpus), default=0),
         "xgmi_links": min((gpu.xgmi.working or 0 for gpu in gpus if gpu.xgmi), default=0),

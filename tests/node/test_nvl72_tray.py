@@ -22,7 +22,7 @@ def test_a_healthy_tray_passes_with_no_config_its_profile_and_a_learnt_one(make_
     assert tray.judge(f'profile = "{kind}"').findings == ()
     tray.learn()
     assert "c2c_links = 5" in tray.profile
-    assert not re.search("fabric_manager|00000001|imex", tray.profile)
+    assert not re.search("fabric_manager|00000001|imex|pcie_width = 16\\nnvlinks", tray.profile)
     tray.change(nvml={"*.clique": 9, "*.cluster_uuid": "ab" * 16})  # its twin in another rack
     assert tray.check()["status"] == "pass"
     tray.change(remove=["sys/bus/pci/devices/00??:[b0][26]:00.0/*"], nvml={"sys.count": 0})
@@ -86,6 +86,7 @@ FAULTS = {
         "5 has a bit error rate of 3e-09",
     ),
     "a low error rate": ({"2.nvlink_effective_rate5": 0x30F}, "pass none", ""),
+    "a narrow PCIe link, which carries little": ({"*.pcie_width": 1}, "pass none", ""),
     "links asleep": ({"*.nvlink[0-9]": 2}, "pass none", ""),
     "links down": ({"*.nvlink1[45]": 0}, "fail reset", "; far end 14,15 [nvlink]"),
 }

@@ -61,11 +61,12 @@ def note_news(view: View) -> None:
     """A hook announces a new domain through its journal. A node that was out may return with one."""
     known = view.context.racks
     if known.rack_of:
-        announcing = {name for name, node in view.nodes.items() if extra.JOURNAL in node.extra}
+        notes = {(name, extra.note(node, extra.JOURNAL)) for name, node in view.nodes.items() if node.extra}
+        announcing = {name for name, note in notes - known.last_notes if note}
         out = {name for name, node in view.nodes.items() if not node.answers or node.out_of_service}
         changed = announcing | (known.last_out - out)
         known.with_news |= {known.rack_of[name] for name in changed if name in known.rack_of}
-        known.last_out = out
+        known.last_out, known.last_notes = out, notes
 
 
 def _read_layout(view: View, stop: threading.Event) -> None:

@@ -29,9 +29,10 @@ class RackKnowledge:
         self.incidents: Mapping[str, RackIncident] = archive.read(notes.read_incidents, {})
         self.rack_of: Mapping[str, str] | None = None  # by node; None until Slurm has been asked
         self.trays: Mapping[str, Tray] = {}  # of the nodes that have been asked
-        # Only passes use these two.
+        # Only passes use these three.
         self.with_news: set[str] = set()  # racks to survey soon
         self.last_out: set[str] = set()  # the nodes that were out of service in the last pass
+        self.last_notes: set[tuple[str, str]] = set()  # each node's note of its journal in that pass
 
     def keep_racks(self, changed: Mapping[str, Rack | None]) -> None:
         if any(rack != self.racks.get(name) for name, rack in changed.items()):
