@@ -1,4 +1,4 @@
-"""`gpucheck job --files` on the simulated output of 16,384 ranks that all print errors: CPU time and memory."""
+"""`gpucheck job --files` on simulated errors of 16,384 ranks: CPU time and memory."""
 
 import json
 import tempfile

@@ -19,7 +19,6 @@ cupy.cuda.Device().synchronize()
 
 def test_a_jobs_xid_31_leaves_the_node_in_service_and_why_shows_it(make_cluster):
     cluster = make_cluster(nodes=1, hardware=None, MC_GPUS=1)
-    cluster.config.write_text("")
     assert shown(cluster, *JOB).returncode == 0
     (program := cluster.folder / "bad_address.py").write_text(BAD_ADDRESS)
     assert "IllegalAddress" in shown(cluster, "srun", "--gres=gpu:1", sys.executable, program).stderr
