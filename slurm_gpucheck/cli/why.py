@@ -165,7 +165,7 @@ def _print_job(story: "JobStory") -> None:
     elif story.not_known or story.events:
         print_paragraph("It is not known whether a node failed a check while it ran.")
     else:
-        print_paragraph("Its nodes reported no fault and no warning while it ran.")
+        print_paragraph("No fault and no warning of its nodes is on record for its time.")
     for text in story.not_known:
         if not story.diagnosis or text not in story.diagnosis.unread:
             print_paragraph(text, "Not known: ")

@@ -43,6 +43,9 @@ class Kind(Word):
     RACK_OVER = "rack-over"
 
 
+LOST_JOURNAL = "journal"  # the check of an event that says that a node's findings could not be had
+
+
 class Event(NamedTuple):
     time: float
     node: str  # empty for what concerns the whole cluster

@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from slurm_gpucheck.drain import ownership
-from slurm_gpucheck.history.model import Event, Kind
+from slurm_gpucheck.drain import extra, ownership
+from slurm_gpucheck.history.model import LOST_JOURNAL, Event, Kind
 from slurm_gpucheck.jobs.diagnosis import Cause, Diagnosis
 from slurm_gpucheck.model.errors import GpucheckError, SlurmError
 from slurm_gpucheck.model.reason import PREFIX, Reason
@@ -19,6 +19,7 @@ from slurm_gpucheck.slurm.model import JobDetails, Node
 from slurm_gpucheck.system import hostlist
 
 _EPILOG_SECONDS = 120.0  # an epilog's finding comes a little after the job's end
+_FETCH_SECONDS = 240.0  # in which the sweeper fetches the journal even of a node that cannot announce it
 
 
 class JobStory(NamedTuple):
@@ -95,13 +96,41 @@ def read_job_story(asked_id: str, slurm: Slurm, history: OptionalHistory, now: f
         failures = {(each.node, each.check) for each in events if each.status == Status.FAIL}
         if (event.node, event.check) not in failures:
             events.append(event)
-    not_known += gaps.unfetched_findings(node for node in nodes if node.name in window.nodes)
+    own_nodes = set(window.nodes)
+    not_known += _what_hooks_have_not_told(job, [node for node in nodes if node.name in own_nodes], now)
+    not_known += _lost_journals(history, window)
     if history.problem:
         not_known.append(history.problem)
     if not job and not events:
         raise GpucheckError(" ".join([f"neither Slurm nor the history knows job {asked_id}.", *not_known]))
     vendors = {node: vendor_of(node, history) for node in {event.node for event in events}}
     return JobStory(asked_id, job, sorted(events, key=lambda event: event.time), not_known, vendors=vendors)
+
+
+def _what_hooks_have_not_told(job: JobDetails | None, nodes: Sequence[Node], now: float) -> list[str]:
+    if job is None:
+        return []
+    untold = gaps.unfetched_findings(nodes)
+    if job.state == "completing":
+        untold.append(f"The job's epilog has not finished on {job.nodes}.")
+    if blind := [node.name for node in nodes if extra.note(node, extra.BLIND)]:
+        untold.append(f"Some checks of the hooks cannot look on {hostlist.fold(blind)}.")
+    has_just_ended = job.end is not None and 0 <= now - job.end < _FETCH_SECONDS
+    if has_just_ended and (mute := [node.name for node in nodes if not extra.is_usable(node)]):
+        untold.append(f"The sweeper asks {hostlist.fold(mute)} for findings only every few minutes.")
+    return untold
+
+
+def _lost_journals(history: OptionalHistory, window: _Window) -> list[str]:
+    if not window.nodes:
+        return []
+    findings = history.read(
+        lambda reader: reader.events(
+            nodes=window.nodes, kinds=[Kind.FINDING], since=window.start, until=window.end + _FETCH_SECONDS
+        )
+    )
+    lost = {event.node: event.message for event in findings if event.check == LOST_JOURNAL}
+    return [f"{node}: {message}." for node, message in sorted(lost.items())]
 
 
 def _recorded_findings(history: OptionalHistory, job_id: str, window: _Window) -> list[Event]:

@@ -8,8 +8,12 @@ import threading
 from functools import partial
 
 from slurm_gpucheck.drain import extra
+from slurm_gpucheck.history.model import LOST_JOURNAL, Event, Kind
+from slurm_gpucheck.history.store import History
+from slurm_gpucheck.model.results import Status
 from slurm_gpucheck.slurm.model import Node
 from slurm_gpucheck.sweeper import evidence, node_tasks
+from slurm_gpucheck.sweeper.context import log
 from slurm_gpucheck.sweeper.duties import due_among, duty
 from slurm_gpucheck.sweeper.view import View
 from slurm_gpucheck.sweeper.workers import Job
@@ -17,6 +21,10 @@ from slurm_gpucheck.sweeper.workers import Job
 _ANNOUNCED_SECONDS = 20.0  # the least wait between two fetches from one node
 _UNANNOUNCED_SECONDS = 180.0
 _NODES_IN_A_STEP = 256
+_EMPTY = (
+    "its hooks announced findings, but its journal is empty: its state was wiped, or `[sweeper] command` "
+    "and the hooks use different state folders"
+)
 
 
 @duty("journal")
@@ -46,6 +54,14 @@ def _fetch(view: View, names: list[str], stop: threading.Event) -> None:
         for name, answer in steps.each(share, node_tasks.ReadJournal(), node_tasks.SECONDS).items():
             if answer.value is None:
                 continue
-            if context.archive.write(partial(evidence.add_journal, name, answer.value)):
+            save = partial(evidence.add_journal, name, answer.value)
+            if not answer.value and extra.note(view.nodes[name], extra.JOURNAL):
+                log.warning("%s: %s", name, _EMPTY)
+                save = partial(_note_loss, name, context.now())
+            if context.archive.write(save):
                 fetched.append(name)
         context.door.set_note(fetched, extra.JOURNAL, "", has_nothing_newer)
+
+
+def _note_loss(node: str, now: float, history: History) -> None:
+    history.add(Event(now, node, Kind.FINDING, _EMPTY, LOST_JOURNAL, status=Status.UNKNOWN.value))

@@ -152,6 +152,7 @@ def test_a_completing_job_is_not_taken_for_a_job_of_its_last_node(users_cluster,
     )
     diagnosis = json.loads(cluster.gpucheck("job", job, "--json").stdout)
     assert (diagnosis["cause"], diagnosis["culprits"]) == ("gpu", [])
+    assert "The job's epilog has not finished on n2." in diagnosis["unread"]
 
 
 def test_failed_jobs_make_suspects_but_not_by_their_own_faults(users_cluster):
