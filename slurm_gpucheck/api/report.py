@@ -8,13 +8,11 @@ from typing import Any, NamedTuple
 
 from slurm_gpucheck.api.context import connect, load_config
 from slurm_gpucheck.config import Config
-from slurm_gpucheck.model.errors import GpucheckError
 from slurm_gpucheck.model.results import SCHEMA
-from slurm_gpucheck.review import page, peers, suspects
+from slurm_gpucheck.review import page, peers, scan_digest, suspects
 from slurm_gpucheck.review.drain_chart import drain_chart
 from slurm_gpucheck.review.fleet import Totals, read_fleet
 from slurm_gpucheck.review.optional_history import OptionalHistory
-from slurm_gpucheck.review.scan_digest import ScanDigest
 from slurm_gpucheck.review.stats.record import Record
 from slurm_gpucheck.review.stats.trends import trends
 from slurm_gpucheck.system.files import write_bytes
@@ -56,21 +54,18 @@ def report(
         drains = history.read(lambda reader: drain_chart(reader, start, now))
         outages = history.read(lambda reader: Record.read(reader, fleet.nodes, start))
         ranked = history.read(lambda reader: suspects.rank(reader, failed_jobs, start))
-        figures = history.read(lambda reader: peers.latest_figures(reader, start))
+        scans = history.read(lambda reader: scan_digest.of_runs(reader, runs))
+        # The latest scan's figures are shown even if it is older than the period.
+        figures_since = min(start, runs[0].time) if runs else start
+        figures = history.read(lambda reader: peers.latest_figures(reader, figures_since))
         of_all_nodes = history.read(lambda reader: reader.measurements(nodes=[""], since=start, latest=True))
         gpu_models = history.read(lambda reader: reader.query("SELECT node, max(model) FROM gpus GROUP BY 1"))
 
-    not_known = list(fleet.not_known)
+    if results:
+        scans = scan_digest.of_folders([Path(path) for path in results], figures)
+    not_known = [*fleet.not_known, *scans.not_known]
     if history.problem and history.problem not in not_known:
         not_known.append(history.problem)
-    scans = ScanDigest(figures)
-    for path in results:
-        scans.add(Path(path))
-    for run in runs:
-        try:
-            scans.add(Path(run.folder))
-        except GpucheckError as error:
-            not_known.append(f"A scan's pictures are left out: {error}")
 
     content = page.Page(
         fleet=fleet,

@@ -11,8 +11,8 @@ from slurm_gpucheck.deep.cluster.planner import SCREEN, Trial
 from slurm_gpucheck.deep.cluster_under_test import HeatMap, JudgedTrial
 from slurm_gpucheck.deep.request import Request
 from slurm_gpucheck.history.store import History
-from slurm_gpucheck.model.results import Measurement, Report
-from slurm_gpucheck.review import peers
+from slurm_gpucheck.model.results import Finding, Measurement, Report, Status
+from slurm_gpucheck.review import peers, scan_digest
 from slurm_gpucheck.scan import folder
 from slurm_gpucheck.scan.outcome import Outcome
 from tests.review.hostile import HOSTILE
@@ -63,6 +63,21 @@ def test_a_node_is_judged_by_the_latest_figure_of_its_slowest_device(tmp_path):
         history.add_report(Report(node, (), figures), time, "scan")
     rows = peers.compare(peers.latest_figures(history, since=1), {}).rows
     assert list(rows) == ["n1", "n2", "n3"] and rows["n1"]["compute.bf16"] == pytest.approx((80, -20))
+
+
+def test_runs_give_their_saved_pictures_and_the_newest_its_findings(tmp_path):
+    history = History(str(tmp_path / "history.sqlite"))
+    save_scan(tmp_path / "old", ["f1", "f2", "f3"])
+    (new := tmp_path / "new").mkdir()
+    (new / "straggler.png").write_bytes(newer := (tmp_path / "old/straggler.png").read_bytes() + b"new")
+    (new / "scaling.png").symlink_to(tmp_path / "history.sqlite")
+    for time, name in enumerate(("gone", "old", "new")):
+        shared = [Finding("net", Status.WARN, name), Finding("nccl", Status.PASS, name)]
+        history.add_run(time, ["net"], [], str(tmp_path / name), shared)
+    digest = scan_digest.of_runs(history, history.runs())
+    assert digest.pictures.keys() == {"pairs-net", "straggler"} and digest.pictures["straggler"] == newer
+    assert [(finding.check, finding.message) for finding in digest.findings] == [("net", "new")]
+    assert digest.not_known == [f"A scan's pictures are left out: {tmp_path}/gone: No such file or directory"]
 
 
 @pytest.mark.parametrize(("nodes", "drained"), [(7, 2), pytest.param(999, 40, marks=pytest.mark.slow)])
