@@ -6,7 +6,14 @@ from typing import TYPE_CHECKING
 import click
 
 from slurm_gpucheck import api
-from slurm_gpucheck.cli.output import finish, json_option, print_json, print_line, print_table
+from slurm_gpucheck.cli.output import (
+    finish,
+    json_option,
+    print_json,
+    print_line,
+    print_paragraph,
+    print_table,
+)
 from slurm_gpucheck.model.results import Status
 from slurm_gpucheck.model.text import counted, number
 
@@ -42,7 +49,7 @@ def save(results: Path, file: Path, tolerance: float | None, as_json: bool) -> N
         summary += (
             f"; {counted(len(saved.nodes_left_out), 'node')} that did not pass, and the totals, are left out"
         )
-    print_line(summary)
+    print_paragraph(summary)
 
 
 @baseline.command()
@@ -71,12 +78,14 @@ def _print_verdict(verdict: "Verdict") -> None:
     ]
     if verdict.comparisons:
         print_table(_HEADINGS, map(_row, misses_and_totals or verdict.comparisons))
-    print_line(
-        "baseline:",
-        verdict.status,
-        f"({len(verdict.misses)} of {len(verdict.comparisons)} figures miss at a tolerance of "
-        f"{verdict.tolerance:g}%; {len(verdict.unmeasured)} of its figures were not measured)",
+    summary = (
+        f"Short by more than {verdict.tolerance:g}%: "
+        f"{len(verdict.misses)} of {counted(len(verdict.comparisons), 'figure')}."
     )
+    if verdict.unmeasured:
+        summary += f" In the baseline, but not measured: {counted(len(verdict.unmeasured), 'figure')}."
+    print_paragraph(summary)
+    print_line("baseline:", verdict.status)
 
 
 def _row(comparison: "Comparison") -> tuple[object, ...]:

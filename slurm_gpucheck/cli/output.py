@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 STYLES = {"pass": "green", "warn": "yellow", "fail": "bold red", "unknown": "magenta", "skip": "dim"}
 PIPE_WIDTH = 10_000  # in a pipe a row stays one line, for grep
+WIDTH_VARIABLE = "GPUCHECK_COLUMNS"
+_NARROWEST = 40
 LONGEST_TEXT = 4000
 _ROWS_THAT_SET_WIDTHS = 10_000  # a later row with a wider cell is a little out of line
 _ROWS_AT_ONCE = 1000
@@ -28,8 +30,13 @@ def console(*, stderr: bool = False) -> "Console":
     """Markup is off, because most of what we print is other people's text."""
     from rich.console import Console
 
-    width = None if os.isatty(2 if stderr else 1) else PIPE_WIDTH
+    width = None if os.isatty(2 if stderr else 1) else _width_in_a_pipe()
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False, width=width)
+
+
+def _width_in_a_pipe() -> int:
+    wanted = os.environ.get(WIDTH_VARIABLE, "")
+    return max(int(wanted), _NARROWEST) if wanted.isdecimal() else PIPE_WIDTH
 
 
 def cell(value: object) -> "Text":
@@ -90,7 +97,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
     first_rows = list(islice(cells, _ROWS_THAT_SET_WIDTHS))
     titles = [one_line(heading) for heading in headings]
     layout = Layout.fitting(titles, first_rows, screen.width)
-    if os.isatty(1) and 0 < len(first_rows) < _ROWS_THAT_SET_WIDTHS:
+    if screen.width < PIPE_WIDTH and 0 < len(first_rows) < _ROWS_THAT_SET_WIDTHS:
         layout = layout.without_empty_columns(first_rows)
     click.echo("\n".join(layout.main_lines([styled(title, "bold") for title in titles])))
     for batch in batches(chain(first_rows, cells)):

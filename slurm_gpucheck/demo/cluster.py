@@ -68,7 +68,7 @@ class Cluster(ExitStack):
         inherited = {
             name: value
             for name, value in os.environ.items()
-            if not name.startswith(("SLURM", "SBATCH", "GPUCHECK"))
+            if name == "GPUCHECK_COLUMNS" or not name.startswith(("SLURM", "SBATCH", "GPUCHECK"))
         }
         self.env = inherited | self.shared_env | {"GPUCHECK_STATE_DIR": f"{folder}/state"}
 

@@ -79,6 +79,13 @@ def test_a_bad_argument_prints_no_half_of_a_document(path, capsys):
     assert capsys.readouterr().out == ""
 
 
+def test_a_pipe_gets_one_line_for_a_row_unless_a_width_is_set(path, monkeypatch):
+    History().add(Event(1e9, "n1", Kind.HELD, "word " * 40))
+    assert len(run().stdout.splitlines()) == 2
+    monkeypatch.setenv("GPUCHECK_COLUMNS", "80")
+    assert 70 < max(map(len, run().stdout.splitlines())) <= 80 and run().stdout.count("word") == 40
+
+
 def test_text_stays_text_in_csv(path):
     History().add(Event(1e9, "n1", Kind.HELD, '=cmd|"x",\n1', actor="@root", evidence=("a", "b"), seconds=2))
     [row] = csv.DictReader(run("--csv").stdout.splitlines())
