@@ -17,7 +17,7 @@ def assert_faults_are_named(job, user, faults):
     for fault, rank, state, cure in faults:
         job.plant(fault, rank)
         diagnosis = job.diagnose(BRIEFLY, user=user)
-        assert verdict(diagnosis) == (state, [] if state == "healthy" else [rank]), diagnosis
+        assert verdict(diagnosis) == (state, [] if state == "healthy" else [rank]), str(diagnosis)
         assert diagnosis["exit_code"] == {"healthy": 0, "slow": 1, "hung": 2}[state]
         for culprit in diagnosis["culprits"]:
             assert (culprit["node"], culprit["suspect_node"]) == (job.node_of(rank), False)

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -22,6 +23,13 @@ _WAITS = (
     (re.compile("pipe|fifo|wait_for_partner|tty"), Doing.PIPE),
     (re.compile("do_wait"), Doing.CHILD),
 )
+
+
+class BytesMoved(NamedTuple):
+    read: int  # by system calls, on sockets too
+    written: int
+    paged_in: int  # in whole pages of files, mapped ones too
+    paged_out: int
 
 
 class Stat(NamedTuple):
@@ -74,11 +82,12 @@ def wakeups(pid: int) -> int | None:
     return _labelled_numbers(pid, "status").get("voluntary_ctxt_switches")
 
 
-def bytes_moved(pid: int) -> tuple[int, int]:
-    """Read and written, by system calls or through mapped files. Ended children are included."""
-    counts = _labelled_numbers(pid, "io")
-    read = max(counts.get("rchar", 0), counts.get("read_bytes", 0))
-    return read, max(counts.get("wchar", 0), counts.get("write_bytes", 0))
+def bytes_moved(pids: Iterable[int]) -> BytesMoved:
+    """By these processes together, and by their children that have ended."""
+    totals: Counter[str] = Counter()
+    for pid in pids:
+        totals.update(_labelled_numbers(pid, "io"))
+    return BytesMoved(totals["rchar"], totals["wchar"], totals["read_bytes"], totals["write_bytes"])
 
 
 def queued_seconds(pid: int) -> float:

@@ -16,6 +16,7 @@ Sockets = Mapping[int, TcpSocket] | None
 _PYTHON = re.compile(r"/(lib)?python\d[\d.]*[a-z]?(\.so[\d.]*)?$")
 _GPU_FILES = ("/dev/nvidia-uvm", "/dev/kfd")
 _MPI = re.compile(r"/libmpi(ch)?[._]")
+_STRAY_PAGES_BYTES = 256 << 10  # a log line or a touched file counts as whole pages, of up to 64 KiB each
 
 
 class _Counters(NamedTuple):
@@ -25,8 +26,7 @@ class _Counters(NamedTuple):
     helpers_seconds: float
     queued_seconds: float
     wakeups: int | None
-    read_bytes: int
-    written_bytes: int
+    moved: proc.BytesMoved
 
 
 class RankMeter:
@@ -64,6 +64,7 @@ class RankMeter:
 
         own = self.own_sockets(sockets)
         sent, received = _traffic(self._first_sockets, own)
+        read, written = _file_traffic(first.moved, last.moved, sent, received)
         moved_on = proc.stat(self.pid) is None
         return RankSample(
             rank=self.rank.number,
@@ -82,9 +83,8 @@ class RankMeter:
             stopped_helper=self._stopped_helper(),
             queued_share=rate(first.queued_seconds, last.queued_seconds),
             wakeups=1 if moved_on else _difference(first.wakeups, last.wakeups),
-            # read() and write() count for sockets too.
-            read_rate=rate(first.read_bytes + received, last.read_bytes),
-            write_rate=rate(first.written_bytes + sent, last.written_bytes),
+            read_rate=rate(0, read),
+            write_rate=rate(0, written),
             connections=None if sockets is None else sum(each.established for each in own.values()),
             tcp_rate=None if sockets is None else rate(0, sent + received),
             unreachable=tuple(sorted({each.remote_address for each in own.values() if each.unanswered})),
@@ -96,7 +96,6 @@ class RankMeter:
         family = {pid: stat for pid in table.family(self.rank.launched.pid) if (stat := proc.stat(pid))}
         main = family.get(self.pid, self.rank.main.stat)
         everyone = sum(stat.cpu_seconds + stat.reaped_seconds for stat in family.values())
-        moved = [proc.bytes_moved(pid) for pid in family]
         return _Counters(
             time.monotonic(),
             main.cpu_seconds,
@@ -104,8 +103,7 @@ class RankMeter:
             everyone - main.cpu_seconds,
             proc.queued_seconds(self.pid),
             proc.wakeups(self.pid),
-            sum(read for read, _ in moved),
-            sum(written for _, written in moved),
+            proc.bytes_moved(family),
         )
 
     def _stopped_helper(self) -> str:
@@ -135,6 +133,15 @@ def _traffic(before: Mapping[int, TcpSocket], after: Mapping[int, TcpSocket]) ->
         sent += now.sent_bytes - earlier.sent_bytes
         received += now.received_bytes - earlier.received_bytes
     return sent, received
+
+
+def _file_traffic(
+    before: proc.BytesMoved, after: proc.BytesMoved, sent: int, received: int
+) -> tuple[int, int]:
+    """Bytes read and written. Only the counts of pages show what goes through a mapped file."""
+    read = max(after.read - before.read - received, after.paged_in - before.paged_in)
+    paged_out = after.paged_out - before.paged_out - _STRAY_PAGES_BYTES
+    return read, max(after.written - before.written - sent, paged_out)
 
 
 def _difference(before: int | None, after: int | None) -> int | None:
