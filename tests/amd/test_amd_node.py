@@ -1,15 +1,17 @@
 """A simulated AMD node: reading it, its partitions and processes, and what it remembers."""
 
+import math
 import os
 import struct
 import threading
+from types import SimpleNamespace
 
 import pytest
 
 from slurm_gpucheck import config
 from slurm_gpucheck.demo.simulated import amd
 from slurm_gpucheck.node import fast_checks, latches
-from slurm_gpucheck.vendors.amd import gpu_metrics, programs
+from slurm_gpucheck.vendors.amd import gpu_metrics, programs, reading
 
 RESET = [f"amdgpu {amd.ADDRESSES[2]}: amdgpu: GPU reset{end}" for end in (" begin!", "(1) succeeded!")]
 ONE_IN_CPX = ["SPX", "CPX", *["SPX"] * 6]
@@ -162,6 +164,14 @@ def test_memory_that_no_process_holds_fails_and_a_daemons_does_not(mi300x):
     mi300x.configure("confirm_samples = 1\n")
     mi300x.set(4, {"mem_info_vram_used": 40 << 30})
     assert mi300x.found("deep") == [("leftover-memory", "fail reset", 4)]
+
+
+def test_memory_that_outlasts_its_process_in_kfd_is_waited_for(monkeypatch):
+    size, ended_pid = 150 << 30, 1 << 30
+    used, held = iter([size, size, amd.IDLE_BYTES]), iter([{ended_pid: size}, {}, {}])
+    monkeypatch.setattr(reading.kfd, "memory_by_pid", lambda parts: next(held))
+    files = SimpleNamespace(number=lambda name: next(used))
+    assert reading._holders(files, [], math.inf) == {"pids": (), "unowned_bytes": 0}
 
 
 def test_memory_that_the_driver_is_still_freeing_is_waited_for(mi300x):

@@ -136,8 +136,8 @@ def _holders(files: GpuFiles, parts: list[kfd.Device], deadline: float) -> dict[
         used = files.number("mem_info_vram_used")  # first: a process that starts must not leave bytes unowned
         held = kfd.memory_by_pid(parts)
         unowned = max(0, (used or 0) - _IDLE_BYTES - sum(held.values()))
-        is_falling = earlier_unowned is None or unowned < earlier_unowned
-        is_being_freed = any(map(_has_ended, held)) or (not held and unowned > _NOTABLE_BYTES and is_falling)
+        has_moved = unowned != earlier_unowned  # it rises when KFD drops a process ahead of its memory
+        is_being_freed = any(map(_has_ended, held)) or (not held and unowned > _NOTABLE_BYTES and has_moved)
         if not is_being_freed or time.monotonic() > deadline:
             return {"pids": tuple(sorted(held)), "unowned_bytes": None if used is None else unowned}
         earlier_unowned = unowned
