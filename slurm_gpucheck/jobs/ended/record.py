@@ -13,12 +13,14 @@ from slurm_gpucheck.slurm.model import JobDetails
 _CAUSES = (
     # These are about the node's next job or its speed, so they explain no job's death.
     (r"leftover-.*|job-changes|persistence|.*-mode|power-.*|pcie-width|port-(rate|width)|acs", Cause.NONE),
-    (r"amd-(partition|capacity|pcie-speed)|unknown-accelerator", Cause.NONE),
+    (r"amd-(partition|capacity|pcie-speed)|unknown-accelerator|clique", Cause.NONE),
     (r"mount.*|disk.*|nvme.*|storage|ingest|lustre.*|filesystem.*|scratch.*", Cause.STORAGE),
+    (r"file-system|file-server|free-space", Cause.STORAGE),
     (r"port-.*|nic-.*|efa.*|roce-.*|interface|bond|net|rdma.*|rails|gpudirect|ib-.*", Cause.NETWORK),
     (
         r"s?xid|gpu-.*|ecc.*|sram|row-remap|retired-pages|repair|recovery-action|off-bus|driver.*|nvlink.*"
-        r"|fabric.*|imex.*|pcie-replays|temperature|slowdown|memory|compute|bandwidth|dcgm|amd.*|xgmi.*",
+        r"|fabric.*|imex.*|pcie-replays|temperature|slowdown|memory|compute|bandwidth|dcgm.*|amd.*|xgmi.*"
+        r"|c2c|wrong-result",
         Cause.GPU,
     ),
 )

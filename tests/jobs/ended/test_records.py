@@ -72,6 +72,20 @@ def test_an_earlier_runs_failure_is_not_this_runs(folder, why):
     assert verdict(diagnose(folder, run, restarts=1, state="pending")) == ("failed", "gpu", [1])
 
 
+@pytest.mark.parametrize(
+    ("check", "cause"),
+    [
+        ("dcgm-health", "gpu"),
+        ("c2c", "gpu"),
+        ("file-server", "storage"),
+        ("free-space", "storage"),
+        ("edac", "host"),
+    ],
+)
+def test_a_check_stands_for_the_part_that_it_reads(check, cause):
+    assert cause_of_check(check).value == cause
+
+
 def test_checks_of_gpus_are_never_taken_for_the_host():
     of_gpus = [name for name, check in all_checks().items() if check.own_gpu]
     assert {name for name in of_gpus if cause_of_check(name).value not in ("gpu", "none")} == set()
