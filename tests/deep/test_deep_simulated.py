@@ -46,7 +46,7 @@ def test_a_healthy_node_passes_with_proof_from_every_gpu(deep):
 
 def test_the_table_has_a_row_for_each_gpu(node, simulated_cuda):
     lines = node.gpucheck("deep", "--checks=memory", **simulated_cuda).stdout.splitlines()
-    assert [line.split()[:3] for line in lines[2:4]] == [["1", GPU1, "pass"], ["2", GPU2, "pass"]]
+    assert [line.split()[:3] for line in lines[3:5]] == [["1", GPU1, "pass"], ["2", GPU2, "pass"]]
 
 
 @pytest.mark.parametrize(

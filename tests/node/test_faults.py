@@ -115,7 +115,8 @@ HARMLESS = {
 }
 # These need more than one change to the node, and have tests of their own.
 ELSEWHERE = """driver-hang leftover-process job-changes roce-gid efa bond interface acs gpudirect mounts
-gpu-runtime gpu-hidden leftover-memory port-mtu unknown-accelerator"""
+gpu-runtime gpu-hidden leftover-memory port-mtu unknown-accelerator wrong-result
+c2c clique fabric-recovery imex"""
 
 
 def found(report):

@@ -45,4 +45,5 @@ def test_a_real_sample_is_read_whole_or_not_at_all(samples, name):
             whole.status,
             whole.measurements,
         ), end
-    assert {api.parse_text(other, text).status for other in api.tool_names() if other != tool} == {"unknown"}
+    others = set(api.tool_names()) - {tool, "rccl-tests"}  # which prints the same table as nccl-tests
+    assert {api.parse_text(other, text).status for other in others} == {"unknown"}
