@@ -1,6 +1,7 @@
 """The work that runs beside the sweeper's passes, and when each kind was last tried."""
 
 import threading
+import time
 from collections.abc import Callable, Collection
 from concurrent.futures import Executor, Future
 from typing import NamedTuple
@@ -32,6 +33,7 @@ class Workers:
         self.started = context.now()
         self.horizon: float | None = None  # for `--once`: what falls due after this waits for another run
         self._last_tried: dict[tuple[str, str], float] = {}  # by kind and subject
+        self._rests_until: dict[str, float] = {}  # by kind, on the monotonic clock
 
     def start(
         self,
@@ -61,6 +63,12 @@ class Workers:
 
     def is_running(self, kind: str) -> bool:
         return any(work.kind == kind for work in self.running)
+
+    def rest(self, kind: str, seconds: float) -> None:
+        self._rests_until[kind] = time.monotonic() + seconds
+
+    def is_resting(self, kind: str) -> bool:
+        return time.monotonic() < self._rests_until.get(kind, 0.0)
 
     def nodes_in(self, *kinds: str) -> set[str]:
         """With no kind given, of all work."""

@@ -38,7 +38,7 @@ def due_among(view: View, name: str, subjects: list[str], every: float) -> list[
 
 def start_those_due(view: View) -> None:
     for name, plan in _all_plans().items():
-        if view.workers.is_running(name):
+        if view.workers.is_running(name) or view.workers.is_resting(name):
             continue
         try:
             job = plan(view)

@@ -5,8 +5,10 @@ It is diagnosed again when it is over, since only then is Slurm's record whole.
 """
 
 import threading
-from collections.abc import Sequence
+import time
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
 
@@ -23,12 +25,13 @@ from slurm_gpucheck.sweeper.context import Context, log
 from slurm_gpucheck.sweeper.duties import due_among, duty
 from slurm_gpucheck.sweeper.suspicion import Suspicion
 from slurm_gpucheck.sweeper.view import View
-from slurm_gpucheck.sweeper.workers import Job
+from slurm_gpucheck.sweeper.workers import Job, Workers
 from slurm_gpucheck.system.hostlist import expand
 
 J = TypeVar("J", bound=SlurmJob | JobDetails)
 _FAILED, _COMPLETING = "failed jobs", "completing jobs"
 _FAILED_SECONDS, _COMPLETING_SECONDS = 30.0, 3.0  # between two rounds
+_REST_FACTOR = 9  # squeue makes slurmctld send its whole job table, so it gets a tenth of the time at most
 _RECENT_SECONDS = 300.0  # Slurm without accounting forgets a job after this
 _BLACK_HOLE_SECONDS = 1800.0
 _MOST_DIAGNOSES = 16  # in one round; an array can fail by the thousand
@@ -41,7 +44,7 @@ _acting = threading.Lock()  # both duties can have the same job in hand
 def follow_failed_jobs(view: View) -> Job | None:
     is_on = view.context.config.section(WatchSettings).failed_jobs
     if is_on and due_among(view, _FAILED, [""], _FAILED_SECONDS):
-        return partial(_follow_failed, view.context)
+        return partial(_follow_failed, view.context, view.workers)
     return None
 
 
@@ -50,12 +53,20 @@ def follow_completing_jobs(view: View) -> Job | None:
     is_on = view.context.config.section(WatchSettings).failed_jobs
     jobs_end = is_on and any("completing" in node.states for node in view.nodes.values())
     if jobs_end and due_among(view, _COMPLETING, [""], _COMPLETING_SECONDS):
-        return partial(_follow_completing, view.context)
+        return partial(_follow_completing, view.context, view.workers)
     return None
 
 
-def _follow_failed(context: Context, stop: threading.Event) -> None:
-    failed = context.slurm.ended_jobs(context.now() - _RECENT_SECONDS, only_failed=True)
+@contextmanager
+def _then_rest(workers: Workers, duty_name: str) -> Iterator[None]:
+    began = time.monotonic()
+    yield
+    workers.rest(duty_name, _REST_FACTOR * (time.monotonic() - began))
+
+
+def _follow_failed(context: Context, workers: Workers, stop: threading.Event) -> None:
+    with _then_rest(workers, _FAILED):
+        failed = context.slurm.ended_jobs(context.now() - _RECENT_SECONDS, only_failed=True)
     new = _take_unseen(context, _FAILED, failed)
     _test_black_holes(context, new)
     for job in new:
@@ -66,8 +77,9 @@ def _follow_failed(context: Context, stop: threading.Event) -> None:
             context.monitor.diagnosed(diagnosis.state.value, diagnosis.cause.value)
 
 
-def _follow_completing(context: Context, stop: threading.Event) -> None:
-    completing = context.slurm.completing_jobs()
+def _follow_completing(context: Context, workers: Workers, stop: threading.Event) -> None:
+    with _then_rest(workers, _COMPLETING):
+        completing = context.slurm.completing_jobs()
     failed = [job for job in completing if job.exit_code or job.signal or job.derived_exit_code]
     new = _take_unseen(context, _COMPLETING, failed)
     _test_black_holes(context, [_as_failed(job) for job in new if job.exit_code])

@@ -1,14 +1,19 @@
 """What bounds the cost of a suspicion, which a user's own output can raise."""
 
+from concurrent.futures import Future
+from types import SimpleNamespace
+
 import pytest
 
 from slurm_gpucheck.config import Config
 from slurm_gpucheck.jobs.diagnosis import Cause, Confidence, Culprit, Diagnosis, State
 from slurm_gpucheck.monitoring.monitor import Monitor
 from slurm_gpucheck.slurm.model import Job, Node, Reservation
-from slurm_gpucheck.sweeper import suspicion
+from slurm_gpucheck.sweeper import duties, suspicion
 from slurm_gpucheck.sweeper.archive import Archive
 from slurm_gpucheck.sweeper.context import Context
+from slurm_gpucheck.sweeper.duties.failed_jobs import follow_completing_jobs
+from slurm_gpucheck.sweeper.workers import Workers
 
 NAMES = [f"n{number}" for number in range(1, 13)]
 
@@ -84,3 +89,32 @@ def test_which_culprits_become_suspects(blamed, is_suspect, suspects):
     culprits = tuple(Culprit(None, node, None, "why", is_suspect) for node in blamed)
     diagnosis = Diagnosis(State.FAILED, Cause.GPU, Confidence.HIGH, "", culprits, nodes=tuple(NAMES[:8]))
     assert [each.node for each in suspicion.suspicions_in(diagnosis, "1", 1000)] == suspects
+
+
+@pytest.mark.parametrize(("seconds_to_read", "readings"), [(0.1, 20), (3.0, 2)])
+def test_a_large_queue_is_read_less_often(sweeper, monkeypatch, seconds_to_read, readings):
+    """A node is completing for a minute, and a pass comes each second."""
+    context, slurm = sweeper()
+    began, calls = slurm.time, []
+
+    def completing_jobs():
+        calls.append(slurm.time)
+        slurm.time += seconds_to_read
+        return []
+
+    def run_at_once(job, stop):
+        (done := Future()).set_result(job(stop))
+        return done
+
+    slurm.completing_jobs = completing_jobs
+    monkeypatch.setattr("time.monotonic", lambda: slurm.time)
+    monkeypatch.setattr(duties, "_all_plans", lambda: {"completing jobs": follow_completing_jobs})
+    workers = Workers(context, SimpleNamespace(submit=run_at_once), lambda: None)
+    view = SimpleNamespace(
+        context=context, workers=workers, nodes={"n1": Node("n1", frozenset(["completing"]))}
+    )
+    while slurm.time < began + 60:
+        workers.collect()
+        duties.start_those_due(view)
+        slurm.time += 1
+    assert len(calls) == readings
