@@ -48,9 +48,9 @@ test-slurmdbd:
 
 # The tests that depend on Slurm's release and on a site's limits, the slow ones too.
 test-loop: .venv/.installed packages
-	$(BIN)/pip install -q hypothesis pytest pytest-timeout
+	$(BIN)/pip install -q hypothesis pytest pytest-timeout pytest-xdist
 	slurmd -V
-	$(BIN)/pytest -q -m slurm $(LOOP_TESTS)
+	$(BIN)/pytest -q -n 4 --dist worksteal -m slurm $(LOOP_TESTS)
 
 deb rpm:
 	packaging/build.sh $@

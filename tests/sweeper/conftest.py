@@ -13,6 +13,8 @@ SUITE = '[gate]\nconfirm_interval_seconds = 0\n[sweeper]\nchecks = ["fast"]\nint
 def site(make_cluster):
     """A cluster with hooks, a short suite, and verbs for its sweeper."""
 
+    logs = []
+
     def make(settings="", **options):
         cluster = make_cluster(config=SUITE + settings, **{"hardware": "a100-pcie", **options})
 
@@ -27,9 +29,11 @@ def site(make_cluster):
             with open(cluster.folder / "sweeper.log", "a") as log:
                 return cluster.start(BIN / "gpucheck", "sweep", stderr=log, stdout=subprocess.DEVNULL)
 
+        logs.append(cluster.folder / "sweeper.log")
         cluster.sweep, cluster.daemon = sweep, daemon
         cluster.history = lambda: HistoryReader(str(cluster.state_dir / "history.sqlite"))
         cluster.incident = lambda node: cluster.history().incidents()[node]
         return cluster
 
-    return make
+    yield make
+    print(*(log.read_text() for log in logs if log.exists()))  # pytest shows it if the test has failed

@@ -77,7 +77,8 @@ def test_it_rides_out_a_stopped_controller(site):
     flag.unlink()
     wait_until(lambda: "test failed" in (cluster.folder / "sweeper.log").read_text(), "the error")
     cluster.control("start", "ctld")
-    wait_until(lambda: not cluster.drained("n1") and not cluster.leaks(), "the resume")
+    # On Slurm 26.05 it takes a minute to take down what the first test left.
+    wait_until(lambda: not cluster.drained("n1") and not cluster.leaks(), "the resume", 150)
     assert daemon.poll() is None
 
 

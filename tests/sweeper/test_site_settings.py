@@ -146,7 +146,7 @@ def test_a_node_returns_inside_a_standing_reservation_whose_jobs_wait_for_the_pa
 
 @pytest.mark.slow
 def test_a_test_fetches_the_whole_job_table_not_once(site):
-    cluster = site(nodes=1, hardware="t4")
+    cluster = site("[watch]\nfailed_jobs = false\n", nodes=1, hardware="t4")  # that duty reads the table
     (cluster.folder / "epilog").write_text("#!/bin/sh\n/bin/sleep 5\n")
     cluster.drain("n1", DRAINED)
     assert cluster.gpucheck("sweep", "--once").returncode == 0 and not cluster.drained("n1")

@@ -21,7 +21,7 @@ SIMULATED_TORCH = Path(__file__).parents[1] / "support/simulated_torch"
 def with_replay(cluster):
     """Returns the file that lists the UUIDs of the GPUs that compute wrongly."""
     for name, machine in cluster.machines.items():
-        machine.change(nvml={"0.uuid": f"GPU-first-of-{name}"})
+        machine.set_up({"0.uuid": f"GPU-first-of-{name}"})
     faulty = cluster.folder / "faulty"
     faulty.write_text("")
     command = ["sh", "-c", f'grep -q "$CUDA_VISIBLE_DEVICES" {faulty} && echo 41 || echo 42']
@@ -87,10 +87,8 @@ def test_a_release_clears_the_node_and_a_bare_resume_does_not(site):
     assert_stays_out(cluster, "n1")
     cluster.run("scontrol", "update", "nodename=n1", "state=resume")
     cluster.sweep()
-    job = cluster.submit("--nodelist=n1", "--gres=gpu:1")
-    wait_until(lambda: "[wrong-result]" in cluster.reason("n1"), "the prolog's drain")
-    cluster.run("scancel", job)
-    cluster.wait_for_epilogs()
+    cluster.health_check("n1")
+    assert cluster.reason("n1").endswith("[wrong-result]")
     cluster.gpucheck("release", "n1")
     assert ("n1", "resumed") in cluster.sweep()
     cluster.health_check("n1")
@@ -124,7 +122,8 @@ def test_a_node_with_too_few_gpus_for_a_vote_is_compared_with_partners(site):
 
 
 @pytest.mark.slow
-def test_a_jobs_deep_check_holds_the_node_through_a_reset_and_a_rewritten_reason(site):
+def test_a_jobs_deep_check_holds_the_node_through_a_rewritten_reason(site):
+    pytest.importorskip("torch")
     settings = (
         'allow_reset = true\n[jobs]\nallow_deep = true\ndeep_checks = ["compute"]\ndeep_seconds = 0.1\n'
     )
@@ -138,6 +137,7 @@ def test_a_jobs_deep_check_holds_the_node_through_a_reset_and_a_rewritten_reason
     reason = cluster.reason("n1")
     assert reason.startswith("gpucheck: rma GPU0") and "owes wrong-result" in reason
     prolog.write_text(sound)
+    wait_until(lambda: cluster.job(job) == "PENDING", "the requeue")
     cluster.run("scancel", job)
     cluster.wait_for_epilogs()
     assert list((cluster.folder / "n1").rglob("wrong-results.json"))

@@ -180,6 +180,7 @@ def test_a_job_that_only_accounting_remembers(make_cluster):
 @pytest.mark.slow
 @pytest.mark.slurm
 def test_torchrun_on_two_nodes_where_one_gives_a_victim_as_its_root_cause(make_cluster):
+    pytest.importorskip("torch")
     cluster = make_cluster(hooks=False)
     share_python(cluster)
     for fault, rank, cause in [
