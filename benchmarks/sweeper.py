@@ -81,6 +81,9 @@ def measure_passes():
 
     running = Planner(context, True)
     running.one_pass()  # it copies each reason to its node's Extra field, as a hook would have
+    for work in running.workers.running:
+        if work.fence:
+            slurm.reserve(work.fence, list(work.nodes))
 
     def next_pass():
         skipped.seconds += context.settings.interval_seconds

@@ -11,7 +11,6 @@ from slurm_gpucheck.model.reason import TESTING, Reason, Withheld
 from slurm_gpucheck.model.results import Action
 from slurm_gpucheck.node import boot_proof
 from slurm_gpucheck.slurm.model import Node, Reservation
-from slurm_gpucheck.system.hostlist import expand
 
 WHY = "breaker"  # in the comment of a node that it holds back
 ADOPTED = "adopted"  # stands for the check in a reason that `[sweeper] adopt` has made ours
@@ -39,6 +38,8 @@ class Breaker:
         recent: Counter[str] = Counter()
         still_showing, far_ends = set(), 0
         for node in nodes:
+            if not (node.reason or node.comment):
+                continue
             reason = node.our_reason
             if reason and reason.check and self._counts(node, reason):
                 if _is_far_end(node, reason) and far_ends < self.settings.rack_nodes:
@@ -69,9 +70,10 @@ class Breaker:
     ) -> Counter[str]:
         counts: Counter[str] = Counter()
         fences = [reservation for reservation in reservations if reservation.is_fence]
-        in_service = {node.name for node in nodes if not node.out_of_service} if fences else set()
+        fenced = {name for fence in fences for name in fence.node_names}
+        in_service = {node.name for node in nodes if node.name in fenced and not node.out_of_service}
         for fence in fences:
-            undrained = len(in_service.intersection(expand(fence.nodes))) - fence_name.lent_count(fence)
+            undrained = len(in_service & fence.node_names) - fence_name.lent_count(fence)
             for check, count in fence_name.recent_drains(fence).items():
                 if undrained > 0 and self.applies_to(check, None):
                     counts[check] += min(count, undrained)

@@ -157,6 +157,8 @@ class Reason(NamedTuple):
     def owing(self, checks: Iterable[str]) -> "Reason":
         """This reason, with those checks added to its debt."""
         more = set(checks) - self.owed
+        if not more:
+            return self
         return self._replace(also_owes=tuple(sorted({*self.also_owes, *more})))
 
     def dated(self, since: float) -> "Reason":

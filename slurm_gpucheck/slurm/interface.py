@@ -30,6 +30,9 @@ class Slurm(Protocol):
     def nodes(self, names: Sequence[str] | None = None) -> list[Node]:
         """All nodes, or those of `names` that exist, in one call and in no order."""
 
+    def nodes_and_reservations(self) -> tuple[list[Node], list[Reservation]]:
+        """All of each. The two are read at the same time, so either may be the older."""
+
     def node(self, name: str) -> Node: ...
 
     def smallest_size(self, names: Sequence[str]) -> NodeSize:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from slurm_gpucheck.model.errors import SlurmError
@@ -65,6 +66,13 @@ class Node(NamedTuple):
         return Reason.parse(self.reason) if "drain" in self.states else None
 
 
+@lru_cache(maxsize=64)  # each pass of the sweeper asks for the same few
+def _names_in(hosts: str) -> frozenset[str]:
+    from slurm_gpucheck.system.hostlist import expand  # it is slow to import, and most hooks never need it
+
+    return frozenset(expand(hosts))
+
+
 class Reservation(NamedTuple):
     name: str
     nodes: str  # a host list
@@ -90,6 +98,10 @@ class Reservation(NamedTuple):
     @property
     def command_to_end_maintenance(self) -> str:
         return f"scontrol update reservationname={self.name} flags-=MAINT"
+
+    @property
+    def node_names(self) -> frozenset[str]:
+        return _names_in(self.nodes)
 
     @property
     def is_fence(self) -> bool:

@@ -33,7 +33,7 @@ class Sweeper:
         context = self.context
         self.is_unsettled = False
         self.workers.collect()  # before Slurm is read, so that the reading has all that they wrote
-        listed, reservations = context.slurm.nodes(), context.slurm.reservations()
+        listed, reservations = self._read_slurm()
         if context.lease:
             context.lease.confirm(reservations)
         self._storm_alarm.follow(listed, reservations)
@@ -42,7 +42,7 @@ class Sweeper:
         nodes = {node.name: node for node in listed}
         fences = [reservation for reservation in reservations if reservation.is_fence]
         self._recover(fences)
-        busy = self.workers.nodes_in() | {node for fence in fences for node in expand(fence.nodes)}
+        busy = self.workers.nodes_in() | {node for fence in fences for node in fence.node_names}
         reserved = planning.reserved_by_others(reservations, at.now + 60 * at.settings.test_minutes)
         changing = self._track(nodes, busy, reserved, at)
         self._stop_unwanted(nodes, at)
@@ -62,6 +62,14 @@ class Sweeper:
             self.is_unsettled = scheduling.start_what_is_due(view)
         self.is_unsettled |= bool(changing)
         duties.start_those_due(view)
+
+    def _read_slurm(self) -> tuple[list[Node], list[Reservation]]:
+        """A node that is undrained for its test is never seen without its fence: the breaker counts by it."""
+        nodes, reservations = self.context.slurm.nodes_and_reservations()
+        expected_fences = {work.fence for work in self.workers.running if work.fence}
+        if not expected_fences <= {reservation.name for reservation in reservations}:
+            reservations = self.context.slurm.reservations()
+        return nodes, reservations
 
     def _recover(self, fences: Sequence[Reservation]) -> None:
         owned = {work.fence for work in self.workers.running}
@@ -84,7 +92,8 @@ class Sweeper:
             step = tracking.track(amended.get(name), node, at)
             if step.incident and step.incident.is_open:
                 words = planning.next_step(step.incident, planning.obstacle(node, reserved), at)
-                step = step._replace(incident=step.incident._replace(next_step=words))
+                if words != step.incident.next_step:
+                    step = step._replace(incident=step.incident._replace(next_step=words))
             steps[name] = step
 
         def is_as_read(node: Node) -> bool:

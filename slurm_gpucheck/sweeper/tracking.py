@@ -20,7 +20,9 @@ def track(incident: Incident | None, node: Node, at: Situation) -> Step:
     step = follow(incident, node, at)
     if step.incident is None or not step.incident.is_open:
         return step
-    incident = _in_storm(step.incident, at)._replace(powered_down=_is_suspended(node))
+    incident = _in_storm(step.incident, at)
+    if incident.powered_down != _is_suspended(node):
+        incident = incident._replace(powered_down=_is_suspended(node))
     # A clock that was set back must not add its error to the wait.
     longest = (
         at.settings.reboot_seconds if incident.stage is Stage.REBOOTING else at.settings.max_retry_seconds
@@ -30,7 +32,7 @@ def track(incident: Incident | None, node: Node, at: Situation) -> Step:
     if incident.stage is Stage.REBOOTING and at.now > incident.due and not at.overrides.paused:
         held = policy.held(incident, at, f"not back {at.settings.reboot_seconds:g} s after a reboot")
         return held._replace(events=step.events + held.events)
-    return step._replace(incident=incident)
+    return step if incident is step.incident else step._replace(incident=incident)
 
 
 def _in_service(incident: Incident | None, node: Node, at: Situation) -> Step:
@@ -98,6 +100,8 @@ def following(incident: Incident | None, node: Node, reason: Reason, at: Situati
         old_debt = incident.owed if incident else frozenset()
         incident = Incident(node.name, reason, since, owed=old_debt)
     elif reason.says_the_same_as(incident.reason):
+        if reason.owed <= incident.owed:
+            return Step(incident)
         return Step(incident._replace(owed=incident.owed | reason.owed))
     return Step(_with_new_reason(incident, reason, at), opened)
 

@@ -125,6 +125,11 @@ class ModelledSlurm:
             found.append(Node(host.name, states, *shown))
         return found
 
+    def nodes_and_reservations(self):
+        """In the order that is worse for the sweeper."""
+        reservations = self.reservations()
+        return self.nodes(), reservations
+
     def node(self, name):
         return self.nodes([name])[0]
 

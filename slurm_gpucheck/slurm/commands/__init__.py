@@ -10,9 +10,17 @@ from slurm_gpucheck.slurm.commands.job_messages import JobMessages
 from slurm_gpucheck.slurm.commands.nodes import NodeCommands
 from slurm_gpucheck.slurm.commands.reservations import ReservationCommands
 from slurm_gpucheck.slurm.commands.steps import StepCommands
+from slurm_gpucheck.slurm.model import Node, Reservation
 
 
 class CommandSlurm(
     ClusterCommands, NodeCommands, ReservationCommands, JobControl, JobMessages, HolderCommands, StepCommands
 ):
     name = "Slurm's commands"
+
+    def nodes_and_reservations(self) -> tuple[list[Node], list[Reservation]]:
+        from concurrent.futures import ThreadPoolExecutor  # no hook needs it
+
+        with ThreadPoolExecutor(1) as pool:
+            reservations = pool.submit(self.reservations)
+            return self.nodes(), reservations.result()
