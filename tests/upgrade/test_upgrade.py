@@ -1,4 +1,4 @@
-"""A cluster on real Slurm goes from aa7fd44 to this checkout with incidents open, by CHANGELOG.md's steps."""
+"""A cluster on real Slurm goes from a release to this checkout with incidents open, as CHANGELOG.md says."""
 
 import json
 
@@ -8,7 +8,7 @@ from tests.support.cluster import wait_until
 from tests.upgrade.installation import Installation, wheel_of_checkout, wheel_of_commit
 
 pytestmark = [pytest.mark.slurm, pytest.mark.timeout(900)]
-RELEASE = "aa7fd44"
+RELEASES = {"0.1.0": "aa7fd44", "0.2.0": "c830441"}
 
 STORM = ["n1", "n2", "n3"]
 REBOOTING, RMA, OWES_MEMORY, UNDER_TEST, BURN_IN = "n4", "n5", "n6", "n7", "n8"
@@ -170,8 +170,9 @@ def check_the_end(site):
 
 
 @pytest.mark.slow
-def test_each_open_incident_ends_as_it_should(make_cluster, simulated_cuda, tmp_path):
-    old, new = wheel_of_commit(tmp_path / "old", RELEASE), wheel_of_checkout(tmp_path / "new")
+@pytest.mark.parametrize("release", RELEASES)
+def test_each_open_incident_ends_as_it_should(make_cluster, simulated_cuda, tmp_path, release):
+    old, new = wheel_of_commit(tmp_path / "old", RELEASES[release]), wheel_of_checkout(tmp_path / "new")
     cluster = make_cluster(
         nodes=11, hardware="a100-pcie", config=CONFIG, MC_EXTRA_CONF="RebootProgram=/bin/true"
     )
