@@ -5,8 +5,9 @@ from collections import Counter
 
 import pytest
 
-from slurm_gpucheck.drain import breaker, door, fence_name
+from slurm_gpucheck.drain import door, fence_name
 from slurm_gpucheck.sweeper import settlement, sweeper, test_run
+from slurm_gpucheck.system import hostlist
 from tests.support.modelled_world import World
 
 SHARES, HISTORIES_EACH = 4, 2500
@@ -33,7 +34,7 @@ def quick(monkeypatch):
     """Logs and host lists would take most of the time."""
     monkeypatch.setattr(logging.getLogger("gpucheck"), "disabled", True)
     monkeypatch.setattr(test_run, "fold", ",".join)
-    for module in (breaker, door, fence_name, settlement, sweeper):
+    for module in (door, fence_name, hostlist, settlement, sweeper):
         monkeypatch.setattr(module, "expand", lambda names: names.split(","))
 
 
