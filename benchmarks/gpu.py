@@ -106,6 +106,8 @@ def soak(seconds):
     print("shares of the power limit, each second:", *(f"{share:.2f}" for share in shares[::4]))
     # The first 4 s start CUDA and heat the card, and the last 6 s time each test by itself.
     steady = shares[4 * 4 : -6 * 4]
+    if report["status"] != "pass":
+        print(json.dumps(report["findings"]))
     print(
         f"soak: {report['status']}, at {fmean(steady):.1%} of the limit, least {min(steady):.1%} (target 97%)"
     )

@@ -130,6 +130,21 @@ def test_entries_that_a_healthy_gpu_may_round_otherwise_are_not_judged():
     assert error([1e20, -1e20], [1e20, 1e20], np.nan) == 0  # an overflow on the way
 
 
+def test_tf32_may_round_the_largest_number_of_any_exponent_up():
+    """An H200 rounds its inputs, and so the very largest become infinite."""
+    (tf32,) = (precision for precision in PRECISIONS if precision.name == "tf32")
+    errors = []
+    for exponent in range(1, 255):
+        largest = np.uint32(exponent << 23 | 0x7FFFFF)
+        rounded = (largest + np.uint32(1)).view(np.float32)
+        factor = np.float32(2.0 ** max(127 - exponent, -126))
+        numbers = (largest, factor, rounded * factor)
+        runs = (reference.Runs(tf32.left, [number.tobytes()]) for number in numbers)
+        errors.append(reference.largest_error(*runs, rows=[0]))
+    assert max(errors) <= tf32.tolerance
+    assert np.count_nonzero(errors) == 253, "every other exponent is still judged"
+
+
 def test_compiled_kernels_are_kept_and_a_damaged_file_is_made_again(worker, tmp_path, monkeypatch):
     monkeypatch.setenv("GPUCHECK_STATE_DIR", str(tmp_path))
     compilations = []

@@ -56,7 +56,11 @@ def largest_error(left: Runs, right: Runs, product: Runs, rows: list[int]) -> fl
 
 
 def _are_plain(runs: Any, number: Number) -> Any:
-    """Whether each has no subnormal, and only numbers whose squares a double holds."""
+    """Whether each has no subnormal, and only numbers whose squares a double holds.
+
+    The top exponent is left out too: TF32 rounds its inputs, which makes the largest of them infinite.
+    """
     sizes = np.abs(runs)
     least = max(2.0 ** (1 - number.bias), 2.0**-500)
-    return (sizes.min(axis=1) >= least) & (sizes.max(axis=1) < 2.0**500)
+    too_large = 2.0 ** min(number.bias, 500)
+    return (sizes.min(axis=1) >= least) & (sizes.max(axis=1) < too_large)
