@@ -73,10 +73,23 @@ class JobStart:
             return job.state == "running" and job.reason != "Prolog"
         limit = limits.from_pending_reason(job.reason)
         if limit:
-            self.slurm.cancel([self.job_id])
-            self._plan_around(limit)
-            self.submit()
+            self._replace_job(limit)
         return False
+
+    def try_past_an_unnamed_limit(self) -> bool:
+        """For a job that has long been pending on its own free nodes. Returns whether another was submitted.
+
+        Slurm 24.11 can keep the reason that it gave while the nodes were still drained.
+        """
+        limit = limits.unnamed_in(self._partition(self.request.partitions[0]))
+        if limit:
+            self._replace_job(limit)
+        return limit is not None
+
+    def _replace_job(self, limit: Limit) -> None:
+        self.slurm.cancel([self.job_id])
+        self._plan_around(limit)
+        self.submit()
 
     def wait(self, seconds: float) -> None:
         began = time.monotonic()

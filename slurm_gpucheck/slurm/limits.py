@@ -74,6 +74,14 @@ def from_pending_reason(reason: str) -> Limit | None:
     return _limit(reason) if _LIMIT_REASON.match(reason) else None
 
 
+def unnamed_in(partition: Partition) -> Limit | None:
+    """What may keep a job pending on nodes that are free, when Slurm names no limit."""
+    if not partition.restricts_accounts:
+        return None
+    cause = f"most likely the accounts or QOSs that {partition.name} allows, though Slurm does not say so"
+    return Limit(cause, Resource.NOTHING, OWN_PARTITION)
+
+
 def from_refusal(message: str) -> Limit:
     """Any refusal is a limit, since a site's submit filter can give any words."""
     preamble = r"sbatch failed: |no allocation: |(sbatch|salloc): (error: )?|(Batch job|Job) sub\S+ failed: "

@@ -121,6 +121,7 @@ class Partition(NamedTuple):
     max_mib_per_cpu: int | None = None
     saves_power: bool = False  # it has a SuspendTime of its own
     topology: str = ""  # the name of its own, from Slurm 25.05
+    restricts_accounts: bool = False  # it allows or denies certain accounts or QOSs
 
 
 class Topology(NamedTuple):

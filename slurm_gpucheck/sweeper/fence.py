@@ -98,7 +98,7 @@ class Fence:
             if context.now() - began > _UNDRAIN_SHOWS_SECONDS and self._any_is_out(batch):
                 raise GpucheckError("a node left service before the test job started")
             waited, limit = context.now() - submitted, context.settings.start_seconds
-            if waited > limit:
+            if waited > limit and not job.try_past_an_unnamed_limit():
                 raise GpucheckError(f"the test job did not start in {limit:g} s: {job.waits_for}")
             context.sleep(poll_seconds(waited))
 

@@ -68,6 +68,7 @@ def _name(record: Row) -> str:
 
 
 def _partition(record: Row) -> Partition:
+    allows_all = record.get("AllowAccounts") == record.get("AllowQos") == "ALL"  # a Deny takes its place
     return Partition(
         name=record["PartitionName"],
         max_minutes=_minutes(record.get("MaxTime", "")),
@@ -78,6 +79,7 @@ def _partition(record: Row) -> Partition:
         max_mib_per_cpu=_count(record.get("MaxMemPerCPU", "")),
         saves_power=_count(record.get("SuspendTime", "")) is not None,
         topology=record.get("Topology", ""),
+        restricts_accounts=not allows_all,
     )
 
 
