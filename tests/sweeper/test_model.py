@@ -38,6 +38,7 @@ def quick(monkeypatch):
         monkeypatch.setattr(module, "expand", lambda names: names.split(","))
 
 
+@pytest.mark.timeout(900)
 @pytest.mark.parametrize(
     "share", [0, *(pytest.param(share, marks=pytest.mark.slow) for share in range(1, SHARES))]
 )
