@@ -81,10 +81,11 @@ class JobStart:
 
         Slurm 24.11 can keep the reason that it gave while the nodes were still drained.
         """
-        limit = limits.unnamed_in(self._partition(self.request.partitions[0]))
-        if limit:
-            self._replace_job(limit)
-        return limit is not None
+        for partition in self.slurm.partitions():
+            if partition.name in self.request.partitions and partition.restricts_accounts:
+                self._replace_job(limits.unnamed_in(partition))
+                return True
+        return False
 
     def _replace_job(self, limit: Limit) -> None:
         self.slurm.cancel([self.job_id])

@@ -74,10 +74,8 @@ def from_pending_reason(reason: str) -> Limit | None:
     return _limit(reason) if _LIMIT_REASON.match(reason) else None
 
 
-def unnamed_in(partition: Partition) -> Limit | None:
-    """What may keep a job pending on nodes that are free, when Slurm names no limit."""
-    if not partition.restricts_accounts:
-        return None
+def unnamed_in(partition: Partition) -> Limit:
+    """For a job that stays pending on free nodes, in a partition that restricts accounts."""
     cause = f"most likely the accounts or QOSs that {partition.name} allows, though Slurm does not say so"
     return Limit(cause, Resource.NOTHING, OWN_PARTITION)
 
