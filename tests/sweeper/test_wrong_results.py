@@ -124,9 +124,7 @@ def test_a_node_with_too_few_gpus_for_a_vote_is_compared_with_partners(site):
 @pytest.mark.slow
 def test_a_jobs_deep_check_holds_the_node_through_a_rewritten_reason(site):
     pytest.importorskip("torch")
-    settings = (
-        'allow_reset = true\n[jobs]\nallow_deep = true\ndeep_checks = ["compute"]\ndeep_seconds = 0.1\n'
-    )
+    settings = '[jobs]\nallow_deep = true\ndeep_checks = ["compute"]\ndeep_seconds = 0.1\n'
     cluster = site(settings)
     prolog = cluster.folder / "prolog"
     sound = prolog.read_text()
