@@ -21,7 +21,8 @@ test: .venv/.installed-dev packages
 	$(BIN)/pytest -q -m "alone and not slow"
 
 test-slow: .venv/.installed-dev packages
-	$(BIN)/pytest -q -m slow
+	$(BIN)/pytest -q -n 4 --dist worksteal -m "slow and not alone"
+	$(BIN)/pytest -q -m "slow and alone"
 
 mutations: .venv/.installed-dev packages
 	$(BIN)/python tests/mutations/run.py $(GUARDS)

@@ -94,8 +94,8 @@ def main():
         floor = [arguments.gpucheck.with_name("python"), "-c", BARE if arguments.real else "import pynvml"]
         times = [(timed(floor, env), timed(prolog, env)) for _ in range(arguments.runs)]
         least, ours = (1000 * median(column) for column in zip(*times, strict=True))
-        target = 1.10 if arguments.real else 1.31
-        print(f"floor {least:.1f} ms, prolog {ours:.1f} ms, ratio {ours / least:.2f} (target {target:.2f})")
+        target = "1.10" if arguments.real else "that of release 0.1.0; see --gpucheck"
+        print(f"floor {least:.1f} ms, prolog {ours:.1f} ms, ratio {ours / least:.2f} (target {target})")
         print(f"peak memory {peak_megabytes(prolog, env):.1f} MB")
         if arguments.real:
             seconds = median(timed_at_once(prolog, env) for _ in range(7))
