@@ -54,6 +54,7 @@ def test_in_a_batch_job_drain_takes_the_failed_node_and_spares_a_persons_reason(
 
 
 @pytest.mark.alone
+@pytest.mark.slow
 def test_a_slow_uplink_is_reported_as_such(make_cluster, scan):
     cluster = make_cluster(nodes=6, hardware=None, config=QUICK)
     leaves = "".join(f"SwitchName=s{n} Nodes=n[{2 * n - 1}-{2 * n}]\n" for n in (1, 2, 3))

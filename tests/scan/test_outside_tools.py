@@ -29,6 +29,7 @@ def test_rdma_names_the_slow_rail_of_the_slow_node(make_cluster, scan):
 
 
 @pytest.mark.slurm
+@pytest.mark.slow
 def test_nccl_tests_run_where_they_are_installed_and_must_use_every_rank(make_cluster, scan):
     cluster = make_cluster(nodes=4, config='[slurm]\nmpi = "none"\n')
     env, options = cluster.programs(**stand_in("all_reduce_perf")), ("--nodes=n[1-4]", "--checks=nccl")

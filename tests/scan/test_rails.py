@@ -64,6 +64,7 @@ def routed(make_cluster):
     return cluster
 
 
+@pytest.mark.slow
 def test_routed_rails_pass_until_the_router_stops(routed, scan):
     assert rails(routed, scan)["status"] == "pass"
     routed.run("sysctl", "-w", "net.ipv4.ip_forward=0")

@@ -134,6 +134,7 @@ def test_scancel_leaves_no_file(make_cluster, path):
     assert "cancelled" in running.communicate(timeout=40)[0] and running.returncode == 3
 
 
+@pytest.mark.slow
 def test_ingest_reads_both_formats_and_says_how(make_cluster, scan, path):
     small = '[ingest]\nimages = 6\nbatch_small = 2\nbatch_large = 1\nworkers = 1\nloader = "torch"\n'
     cluster = make_cluster(nodes=2, hardware=None, config=small + "[storage]\nslow_percent = 99\n")

@@ -10,7 +10,7 @@ from slurm_gpucheck.sweeper import settlement, sweeper, test_run
 from slurm_gpucheck.system import hostlist
 from tests.support.modelled_world import World
 
-SHARES, HISTORIES_EACH = 4, 2500
+SHARES, HISTORIES_EACH = 4, 2500  # a share of 1,000 misses two of the guards of `make mutations`
 MUST_BE_REACHED = [
     "a storm",
     "returned past the cap",

@@ -170,6 +170,7 @@ def test_nodes_that_racing_hooks_drained_past_the_cap_are_returned(site):
     assert drained_nodes(cluster) == ["n1", "n2", "n3", "n6"]
 
 
+@pytest.mark.slow
 def test_a_comment_that_its_node_has_forgotten_keeps_no_storm_open(site):
     cluster = site(f"[breaker]\nwindow_seconds = 8\n{PORTS}", nodes=5)
     set_port(cluster, "down")
