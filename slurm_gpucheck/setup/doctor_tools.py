@@ -88,6 +88,8 @@ def _how_to_install(tool: str, node: Snapshot) -> str:
         return needs.pip_line(node.driver.cuda)
     if tool in _DEBIAN_PACKAGES:
         return f"apt-get install {_DEBIAN_PACKAGES[tool]}  # or dnf"
+    if tool == "rvs":  # its package's name and folder differ between releases of ROCm
+        return "install AMD's ROCm Validation Suite, and put rvs on the PATH"
     return f"install {tool}"
 
 

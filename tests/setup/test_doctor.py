@@ -184,6 +184,11 @@ def test_a_missing_tool_fails_only_if_the_site_named_its_check(tmp_path, monkeyp
     assert tools(monkeypatch, tmp_path, '[sweeper]\nchecks = ["net"]')["iperf3"].status.value == "fail"
 
 
+def test_a_missing_tool_is_named_as_its_maker_ships_it(tmp_path, monkeypatch):
+    found = tools(monkeypatch, tmp_path, "")
+    assert "perftest" in found["ib_write_bw"].fix and "ROCm Validation Suite" in found["rvs"].fix
+
+
 @pytest.mark.parametrize(
     ("function", "plugin", "expected"),
     [
