@@ -7,6 +7,7 @@ import pytest
 from slurm_gpucheck.slurm.job_start import JobStart
 from slurm_gpucheck.slurm.limits import JobBlocked
 from slurm_gpucheck.slurm.model import JobRequest, Partition
+from tests.support.cluster import release_number
 
 
 def started_in(*partitions):
@@ -38,14 +39,11 @@ def test_with_no_other_partition_the_likely_limit_and_its_cure_are_named():
 
 @pytest.mark.slurm
 def test_slurm_shows_which_partitions_restrict_accounts(make_cluster):
-    settings = {
-        "a": "AllowAccounts=x",
-        "b": "DenyAccounts=x",
-        "c": "AllowQos=x",
-        "d": "DenyQos=x",
-        "open": "",
-    }
+    limits = {"a": "AllowAccounts=x", "b": "DenyAccounts=x"}
+    if release_number() < 25:  # 26.05 does not start with a QOS that no slurmdbd knows
+        limits |= {"c": "AllowQos=x", "d": "DenyQos=x"}
+    settings = limits | {"open": ""}
     conf = "\n".join(f"PartitionName={name} Nodes=n1 {setting}" for name, setting in settings.items())
     cluster = make_cluster(nodes=1, hooks=False, MC_EXTRA_CONF=conf)
     shown = cluster.python("print(*(each.name for each in slurm.partitions() if each.restricts_accounts))")
-    assert sorted(shown.split()) == ["a", "b", "c", "d"]
+    assert sorted(shown.split()) == sorted(limits)

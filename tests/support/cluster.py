@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shlex
 import signal
 import subprocess
@@ -14,6 +15,10 @@ from slurm_gpucheck.demo.simulated.machine import Machine
 
 SCRIPT = Path(__file__).with_name("minicluster.sh")
 BIN = Path(sys.executable).parent
+
+
+def release_number():
+    return int(re.search(r"\d+", subprocess.check_output(["slurmd", "-V"], text=True))[0])
 
 
 def wait_until(condition, what, seconds=60):

@@ -2,11 +2,10 @@
 
 import json
 import re
-import subprocess
 
 import pytest
 
-from tests.support.cluster import wait_until
+from tests.support.cluster import release_number, wait_until
 from tests.support.site_limits import SiteLimit, apply_cure, each_limit
 from tests.sweeper.conftest import SUITE
 
@@ -20,10 +19,6 @@ ONE_NODE_LIMITS = [
     SiteLimit("partition", "warn", "MaxNodes=1", "MaxNodes=1"),
     SiteLimit("qos", "warn", "QOSMaxNode", sacctmgr=("modify qos normal set MaxTRESPerJob=node=1",)),
 ]
-
-
-def release_number():
-    return int(re.search(r"\d+", subprocess.check_output(["slurmd", "-V"], text=True))[0])
 
 
 def status(cluster):
