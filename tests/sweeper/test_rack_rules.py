@@ -17,6 +17,7 @@ from slurm_gpucheck.review.stats.ledger import Ledger
 from slurm_gpucheck.review.stats.spells import node_spells
 from slurm_gpucheck.sweeper.racks.knowledge import Tray
 from slurm_gpucheck.sweeper.racks.survey import ReadTray
+from slurm_gpucheck.sweeper.workers import TEST
 from slurm_gpucheck.system.hostlist import expand
 from tests.support.modelled_slurm import ModelledSlurm
 from tests.support.modelled_world import HistoryInMemory, World
@@ -41,6 +42,15 @@ class Trays(ModelledSlurm):
     def __init__(self, *arguments):
         super().__init__(*arguments)
         self.domains = {name: f"{name[0]}.1" for name in self.hosts}
+        self.not_responding = []
+
+    def nodes(self, names=None):
+        return [
+            node._replace(states=node.states | {"not_responding"})
+            if node.name in self.not_responding
+            else node
+            for node in super().nodes(names)
+        ]
 
     def answer(self, host, task, in_job):
         if isinstance(task, ReadTray):
@@ -75,6 +85,14 @@ class Site(World):
         for _ in range(rounds):
             self.round(seconds)
         assert not self.sweeper.workers.errors
+
+    def pass_with_tests_running(self):
+        self.one_pass()
+        tests = {work.future for work in self.sweeper.workers.running if work.kind == TEST}
+        for entry in [entry for entry in self.queue if entry[0] not in tests]:
+            self.queue.remove(entry)
+            future, job, stop = entry
+            future.set_result(job(stop))
 
     def plant(self, names, fault):
         for name in names:
@@ -133,6 +151,20 @@ def test_a_switch_fault_is_one_incident_and_no_trays_offence(make_site, fault, b
     figures = ledger.figures(1e9, site.slurm.now)
     assert [(cause.name, cause.incidents) for cause in figures.causes] == [("rack-fault", 2)]
     assert figures.gpu_hours_lost > 2 * 72 * 60 / 3600
+
+
+def test_trays_that_are_silent_as_their_test_begins_stay_in_their_racks_incident(make_site):
+    site = make_site(blocks={})
+    site.restart()
+    site.plant(A, LinkFault())
+    site.pass_with_tests_running()
+    site.slurm.not_responding = A[:4]
+    assert site.sweeper.workers.nodes_in() >= set(A[:4])
+    site.pass_with_tests_running()
+    site.slurm.not_responding = []
+    site.run()
+    assert [event.device for event in site.events(Kind.RACK_FAULT)] == ["CHa"]
+    assert sorted(site.context.racks.incidents["CHa"].trays) == A
 
 
 @pytest.mark.parametrize(

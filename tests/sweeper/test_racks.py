@@ -9,10 +9,9 @@ import subprocess
 import pytest
 
 from slurm_gpucheck.history.model import Kind
-from tests.support.cluster import BIN, wait_until
+from tests.support.cluster import BIN, release_number, wait_until
 from tests.support.trays import far_end_xid
 from tests.sweeper.helpers import drained_nodes
-from tests.sweeper.test_site_settings import release_number
 
 RACKS = {"rack1": ["n1", "n2", "n3", "n4"], "rack2": ["n5", "n6", "n7"]}
 BLOCKS = {

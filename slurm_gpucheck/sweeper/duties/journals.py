@@ -31,14 +31,13 @@ _EMPTY = (
 def fetch_journals(view: View) -> Job | None:
     announced, mute = [], []
     for node in view.nodes.values():
-        if node.extra and node.name not in view.busy:
+        if node.extra and node.answers and node.name not in view.busy:
             if extra.note(node, extra.JOURNAL):
                 announced.append(node.name)
             elif not node.extra.startswith('{"gpucheck_') and not extra.is_usable(node):
                 mute.append(node.name)
     names = due_among(view, "journal", announced, _ANNOUNCED_SECONDS)
     names += due_among(view, "journal", mute, _UNANNOUNCED_SECONDS)
-    names = [name for name in names if view.nodes[name].answers]
     return partial(_fetch, view, names) if names else None
 
 

@@ -27,12 +27,17 @@ def survey_racks(view: View) -> Job | None:
     if known.rack_of is None:
         return None
     faulty = [name for name, incident in view.incidents.items() if incident.reason.far_end is not None]
-    if unasked := [name for name in faulty if name not in known.trays]:
+    if unasked := [name for name in faulty if name not in known.trays and not _answers_soon(view, name)]:
         return partial(_ask, view, unasked[:_NODES_IN_A_ROUND])
     if not period or not known.rack_of or view.at.overrides.paused:
         return None
     racks = _due_racks(view, slurm_racks.members(known.rack_of), period)
     return partial(_compare, view, racks) if racks else None
+
+
+def _answers_soon(view: View, name: str) -> bool:
+    """A node that is undrained for its test shows as not responding, until its slurmd has registered."""
+    return name in view.busy and name in view.nodes and not view.nodes[name].answers
 
 
 def _due_racks(view: View, racks: Mapping[str, Sequence[str]], period: float) -> dict[str, Sequence[str]]:
