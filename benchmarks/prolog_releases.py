@@ -14,7 +14,14 @@ from statistics import median
 
 from benchmarks.prolog import BIN, JOB, installed_prolog, timed
 
-TARGETS = {"0,1,2,3,4,5,6,7": 0.8, "0": 0.5}  # by the job's GPUs, against release 0.1.0
+SLOW_NVML = {"RIG_NVML_SLOW": "1"}
+ALL_GPUS = {"SLURM_JOB_GPUS": "0,1,2,3,4,5,6,7"}
+ONE_GPU = {"SLURM_JOB_GPUS": "0"}
+CASES = (  # the targets are against release 0.1.0
+    ("a job on 8 of 8 GPUs", ALL_GPUS | SLOW_NVML, 0.8),
+    ("a job on 1 of 8 GPUs", ONE_GPU | SLOW_NVML, 0.5),
+    ("a job on 1 of 8 GPUs, and NVML takes no time", ONE_GPU, 1.0),
+)
 
 
 def rig_node(rig, folder):
@@ -22,7 +29,7 @@ def rig_node(rig, folder):
     exports = subprocess.check_output([sys.executable, rig, "--make", folder], text=True)
     env = dict(word.split("=", 1) for word in shlex.split(exports) if "=" in word)
     del env["GPUCHECK_CONFIG"], env["GPUCHECK_STATE_DIR"]
-    return env | JOB | {"RIG_NVML_SLOW": "1"}
+    return env | JOB
 
 
 def learnt_prolog(gpucheck, folder, env):
@@ -43,13 +50,12 @@ def main():
         env = rig_node(arguments.rig, folder / "node")
         other = learnt_prolog(arguments.gpucheck, folder / "other", env)
         this = learnt_prolog(BIN / "gpucheck", folder / "this", env)
-        for gpus, target in TARGETS.items():
-            job = env | {"SLURM_JOB_GPUS": gpus}
+        for case, variables, target in CASES:
+            job = env | variables
             times = [(timed(other, job), timed(this, job)) for _ in range(arguments.runs)]
             theirs, ours = (1000 * median(column) for column in zip(*times, strict=True))
             print(
-                f"a job on {len(gpus.split(','))} of 8 GPUs: {ours:.0f} ms against {theirs:.0f} ms, "
-                f"ratio {ours / theirs:.2f} (target {target})"
+                f"{case}: {ours:.0f} ms against {theirs:.0f} ms, ratio {ours / theirs:.2f} (target {target})"
             )
 
 
