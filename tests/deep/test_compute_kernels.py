@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from slurm_gpucheck.deep.checks.compute import reference
-from slurm_gpucheck.deep.checks.compute.precisions import PRECISIONS
+from slurm_gpucheck.deep.checks.compute.precisions import BF16, PRECISIONS
 from slurm_gpucheck.deep.checks.compute.results import Case, PlantedFault
 from slurm_gpucheck.deep.checks.compute.units import UNITS
 from slurm_gpucheck.deep.gpu import compiler
@@ -157,3 +157,29 @@ def test_compiled_kernels_are_kept_and_a_damaged_file_is_made_again(worker, tmp_
     (kept,) = (tmp_path / "kernels").iterdir()
     kept.write_bytes(kept.read_bytes()[:-1])
     assert image() == b"code" and len(compilations) == 2
+
+
+@pytest.mark.parametrize("faulty", range(11))
+def test_a_wrong_bit_in_any_product_of_a_batch_is_found(worker, faulty, monkeypatch):
+    right_run, made = worker.matmuls.Matmul.run, []
+
+    def run(self, left, right, product):
+        right_run(self, left, right, product)
+        if len(made) == faulty:
+            worker.gpu.flip_bit(product.pointer + product.size - 1)
+        made.append(product)
+
+    with worker.gpu.scope():
+        memory = worker.matmuls.Memory.allocate(worker.gpu, [BF16])
+        load = worker.matmuls.MatmulLoad(worker.gpu, BF16, memory, deque(), 5)
+        assert load.is_supported
+        monkeypatch.setattr(worker.matmuls.Matmul, "run", run)
+        monkeypatch.setattr(load, "_products_in_a_batch", lambda shape: 11)
+        load.run_next(lambda: None)
+    assert len(made) == 11
+    assert load.result().wrong == (10 if faulty == 0 else 1)
+
+
+@pytest.mark.parametrize(("sms", "rows"), [(132, 8448), (108, 8192), (148, 8192)])
+def test_the_timed_bf16_product_fills_whole_waves_and_holds_that_of_a_case_kept_by_0_3_0(sms, rows):
+    assert BF16.shapes(80 << 30, sms) == ((rows, 8192, 16384), (8192, 1024, 8192), (2064, 4112, 8208))

@@ -16,12 +16,17 @@ from slurm_gpucheck.deep.checks.compute.results import Case, MatmulResult
 from slurm_gpucheck.deep.gpu.device import CELL, THREADS, Buffer, Device
 
 Chores = deque[Callable[[], object]]  # work for the CPU, done while the GPU is busy
-_FEWEST_PRODUCTS, _MOST_PRODUCTS = 2, 24  # in a batch
+_FEWEST_PRODUCTS, _MOST_PRODUCTS = 2, 48  # in a batch
+_COMPARED_AT_ONCE = 4
 _SQUARE, _NARROW, _RAGGED = range(3)
 _SHAPE_OF_A_CASE = (_SQUARE, _NARROW, _RAGGED, *[_SQUARE] * 5)
 _WORKSPACE = 32 << 20
 _SAMPLED = 16  # runs of each matrix that the CPU multiplies too
 _KEPT_EXAMPLES = 8
+
+
+def _shapes_on(gpu: Device, precision: Precision) -> tuple[Shape, Shape, Shape]:
+    return precision.shapes(gpu.properties["totalGlobalMem"], gpu.properties["multiProcessorCount"])
 
 
 class Memory(NamedTuple):
@@ -30,7 +35,7 @@ class Memory(NamedTuple):
     left: Buffer
     right: Buffer
     first: Buffer
-    repeat: Buffer
+    repeats: Buffer  # room for several, so that one reading of the first product serves them all
     workspace: Buffer
     digest: Buffer
 
@@ -38,16 +43,16 @@ class Memory(NamedTuple):
     def allocate(cls, gpu: Device, precisions: Sequence[Precision]) -> "Memory":
         operand = product = 0
         for precision in precisions:
-            for shape in precision.shapes(gpu.properties["totalGlobalMem"]):
+            for shape in _shapes_on(gpu, precision):
                 operand = max(operand, max(shape.rows, shape.columns) * shape.depth * precision.left.size)
                 product = max(product, shape.rows * shape.columns * precision.sums.size)
-        sizes = operand, operand, product, product, min(_WORKSPACE, operand), 8 * THREADS
+        sizes = operand, operand, product, 2 * product, min(_WORKSPACE, operand), 8 * THREADS
         return cls(*map(gpu.allocate, sizes))
 
 
 def start_library(gpu: Device, precision: Precision) -> None:
     """cuBLAS's first choice of a kernel takes long, and needs no memory."""
-    square = precision.shapes(gpu.properties["totalGlobalMem"])[_SQUARE]
+    square = _shapes_on(gpu, precision)[_SQUARE]
     Matmul(precision, square, precision.output, Buffer(0, _WORKSPACE))
 
 
@@ -60,7 +65,7 @@ class _Plan(NamedTuple):
     left: Buffer
     right: Buffer
     first: Buffer
-    repeat: Buffer
+    repeats: Sequence[Buffer]  # side by side
 
 
 class MatmulLoad(Load):
@@ -70,7 +75,7 @@ class MatmulLoad(Load):
     def __init__(self, gpu: Device, precision: Precision, memory: Memory, chores: Chores, seed: int) -> None:
         super().__init__(precision.name, seed)
         self._gpu, self._precision, self._memory, self._chores = gpu, precision, memory, chores
-        self._shapes = precision.shapes(gpu.properties["totalGlobalMem"])
+        self._shapes = _shapes_on(gpu, precision)
         self._plans: dict[int, _Plan | None] = {}
         self._referenced: set[tuple[int, Shape]] = set()
         self._products = self._wrong = 0
@@ -103,10 +108,11 @@ class MatmulLoad(Load):
         left = memory.left._replace(size=shape.rows * shape.depth * precision.left.size)
         right = memory.right._replace(size=shape.columns * shape.depth * precision.right.size)
         size = shape.rows * shape.columns * output.size
-        first, repeat = memory.first._replace(size=size), memory.repeat._replace(size=size)
+        first, room = memory.first._replace(size=size), min(memory.repeats.size // size, _COMPARED_AT_ONCE)
+        repeats = [Buffer(memory.repeats.pointer + at * size, size) for at in range(room)]
         matmul = Matmul(precision, shape, output, memory.workspace)
-        matmul.run(left, right, repeat)  # loads the kernel, which must not be timed
-        return _Plan(shape, output, matmul, left, right, first, repeat)
+        matmul.run(left, right, repeats[0])  # loads the kernel, which must not be timed
+        return _Plan(shape, output, matmul, left, right, first, repeats)
 
     def run(self, case: Case, meanwhile: Callable[[], None]) -> str:
         place = _SHAPE_OF_A_CASE[case.number % len(_SHAPE_OF_A_CASE)]
@@ -140,16 +146,21 @@ class MatmulLoad(Load):
         gpu, precision = self._gpu, self._precision
         self._fill(plan.left, precision.left, plan.shape.rows, data_seed(case, "left"))
         self._fill(plan.right, precision.right, plan.shape.columns, data_seed(case, "right"))
-        for product in (plan.first, *[plan.repeat] * (products - 1)):
-            for _ in gpu.repeats():
-                plan.matmul.run(plan.left, plan.right, product)
-            if product is plan.repeat:
-                if self.must_spoil:
-                    self.must_spoil = False
-                    gpu.flip_bit(product.pointer + product.size // 2)
-                gpu.over("matrices.compare", product, plan.first.pointer, gpu.errors.pointer)
+        self._multiply(plan, plan.first)
+        for made in range(1, products, len(plan.repeats)):
+            repeats = plan.repeats[: products - made]
+            for repeat in repeats:
+                self._multiply(plan, repeat)
+            if self.must_spoil:
+                self.must_spoil = False
+                gpu.flip_bit(repeats[-1].pointer + repeats[-1].size // 2)
+            gpu.over("matrices.compare", plan.first, repeats[0].pointer, len(repeats), gpu.errors.pointer)
         gpu.clear(self._memory.digest)
         gpu.over("matrices.digest", plan.first, self._memory.digest.pointer)
+
+    def _multiply(self, plan: _Plan, product: Buffer) -> None:
+        for _ in self._gpu.repeats():
+            plan.matmul.run(plan.left, plan.right, product)
 
     def _fill(self, matrix: Buffer, number: Number, runs: int, seed: int) -> None:
         cells = matrix.size // runs // CELL

@@ -1,5 +1,6 @@
 """The number formats and the shapes that `compute` multiplies in."""
 
+import math
 from typing import NamedTuple
 
 
@@ -23,6 +24,7 @@ E4M3, E5M2 = Number(28, 1, 4), Number(29, 1, 5)
 INT32, INT8 = Number(10, 4, 0), Number(3, 1, 0)
 # cuBLAS's codes for the arithmetic.
 _IN_FP32, _IN_FP64, _IN_INT32, _IN_TF32 = 68, 70, 72, 77
+_TILE_ROWS, _TILE_COLUMNS = 256, 128  # of the product, in cuBLAS's fastest kernel for bf16
 
 
 class Shape(NamedTuple):
@@ -49,16 +51,31 @@ class Precision(NamedTuple):
     side: int
     depth: int  # long, so that comparing a product costs little beside making it
 
-    def shapes(self, memory: int) -> tuple[Shape, Shape, Shape]:
-        """A square that is timed, a narrow one, and one that fills no tile evenly.
+    def shapes(self, memory: int, sms: int) -> tuple[Shape, Shape, Shape]:
+        """A square, or nearly, that is timed, a narrow one, and one that fills no tile evenly.
 
-        They depend only on the card's whole memory, so that like cards make like products.
+        They depend only on the card's whole memory and its SMs, so that like cards make like products.
         """
         side, depth = self.side, self.depth
         while 16 * side * depth * self.sums.size > memory:
             side, depth = side // 2, depth // 2
         ragged = Shape(side // 4 + 16, side // 2 + 16, depth // 2 + 16)
-        return Shape(side, side, depth), Shape(side, max(16, side // 8), depth // 2), ragged
+        rows = _rows_for_whole_waves(side, sms) if self is BF16 else side
+        return Shape(rows, side, depth), Shape(side, max(16, side // 8), depth // 2), ragged
+
+
+def _rows_for_whole_waves(side: int, sms: int) -> int:
+    """Up to an eighth more than `side`, so that few SMs idle in the last wave of tiles.
+
+    Otherwise cuBLAS picks another tile, which on Hopper is 4% slower on numbers of every size.
+    A row's data depends only on its place, so the product still holds that of the exact square.
+    """
+
+    def waves_a_tile(rows: int) -> float:
+        tiles = math.ceil(rows / _TILE_ROWS) * math.ceil(side / _TILE_COLUMNS)
+        return math.ceil(tiles / sms) / tiles
+
+    return min(range(side, side + side // 8 + 1, _TILE_ROWS), key=waves_a_tile)
 
 
 BF16 = Precision("bf16", BFLOAT16, BFLOAT16, FLOAT32, BFLOAT16, _IN_FP32, (8, 0), 0.05, 8192, 16384)

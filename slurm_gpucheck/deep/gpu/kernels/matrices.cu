@@ -27,22 +27,33 @@ extern "C" __global__ void fill(
     }
 }
 
-// Spoils some of the product afterwards, so that a matmul that never ran cannot pass on its last result.
-extern "C" __global__ void compare(ulonglong2* product, u64 cells, const ulonglong2* first, u64* errors) {
+// The repeats lie side by side. Some of each is spoilt afterwards, so that a matmul that never ran cannot
+// pass on its last result.
+extern "C" __global__ void compare(
+    const ulonglong2* first, u64 cells, ulonglong2* repeats, u64 count, u64* errors
+) {
     u64 start = (u64)blockIdx.x * THREADS * CELLS_PER_THREAD + threadIdx.x;
     ulonglong2 found[CELLS_PER_THREAD], wanted[CELLS_PER_THREAD];
     #pragma unroll
     for (int i = 0; i < CELLS_PER_THREAD; i++) {
         u64 cell = start + i * THREADS;
-        if (cell < cells) found[i] = product[cell], wanted[i] = first[cell];
+        if (cell < cells) wanted[i] = first[cell];
     }
-    #pragma unroll
-    for (int i = 0; i < CELLS_PER_THREAD; i++) {
-        u64 cell = start + i * THREADS;
-        if (cell >= cells) continue;
-        expect(errors, cell * 16, wanted[i].x, found[i].x);
-        expect(errors, cell * 16 + 8, wanted[i].y, found[i].y);
-        if ((u32)cell % 251 == 0) product[cell].x = ~wanted[i].x;
+    #pragma unroll 1
+    for (ulonglong2* repeat = repeats; repeat < repeats + count * cells; repeat += cells) {
+        #pragma unroll
+        for (int i = 0; i < CELLS_PER_THREAD; i++) {
+            u64 cell = start + i * THREADS;
+            if (cell < cells) found[i] = repeat[cell];
+        }
+        #pragma unroll
+        for (int i = 0; i < CELLS_PER_THREAD; i++) {
+            u64 cell = start + i * THREADS;
+            if (cell >= cells) continue;
+            expect(errors, cell * 16, wanted[i].x, found[i].x);
+            expect(errors, cell * 16 + 8, wanted[i].y, found[i].y);
+            if ((u32)cell % 251 == 0) repeat[cell].x = ~wanted[i].x;
+        }
     }
 }
 

@@ -5,7 +5,7 @@ import os
 
 from cupy_backends.cuda.api.simulated_runtime import CLOCK, LIBRARY, VISIBLE, runtime
 
-_ARGUMENT_COUNTS = {"march": 7, "fill": 5, "compare": 4, "digest": 3}
+_ARGUMENT_COUNTS = {"march": 7, "fill": 5, "compare": 5, "digest": 3}
 _OF_A_UNIT = 8
 
 
