@@ -129,8 +129,8 @@ class _Run:
         self.node.progress(check.name)
         if check.loads_gpus:
             self.has_loaded_gpus = True
-        if not check.uses_workers:
-            self.node.workers.release_gpus()  # other programs need the GPUs to themselves
+        if not check.uses_workers and check.name != "fast":  # which runs while the workers start
+            self.node.workers.close()  # other programs need the GPUs to themselves
         try:
             result = self._call(check)
         except GpucheckError as error:

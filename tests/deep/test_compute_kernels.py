@@ -2,7 +2,6 @@
 
 import importlib
 import sys
-from collections import deque
 from types import SimpleNamespace
 
 import numpy as np
@@ -99,13 +98,12 @@ def test_one_matrix_has_every_exponent_and_each_edge_value(worker, number):
 @pytest.mark.parametrize("precision", PRECISIONS, ids=lambda precision: precision.name)
 def test_each_batch_is_new_and_a_steadily_wrong_product_is_caught_by_the_cpu(worker, precision, monkeypatch):
     def run():
-        chores = deque()
         with worker.gpu.scope():
             memory = worker.matmuls.Memory.allocate(worker.gpu, [precision])
-            load = worker.matmuls.MatmulLoad(worker.gpu, precision, memory, chores, 5)
+            load = worker.matmuls.MatmulLoad(worker.gpu, precision, memory, 5)
             digests = {load.run(Case("matmul", precision.name, 5, at), lambda: None) for at in range(4)}
-        for chore in chores:
-            chore()
+        while worker.gpu.chores:
+            worker.gpu.chores.popleft()()
         return load.result(), digests
 
     healthy, digests = run()
@@ -171,7 +169,7 @@ def test_a_wrong_bit_in_any_product_of_a_batch_is_found(worker, faulty, monkeypa
 
     with worker.gpu.scope():
         memory = worker.matmuls.Memory.allocate(worker.gpu, [BF16])
-        load = worker.matmuls.MatmulLoad(worker.gpu, BF16, memory, deque(), 5)
+        load = worker.matmuls.MatmulLoad(worker.gpu, BF16, memory, 5)
         assert load.is_supported
         monkeypatch.setattr(worker.matmuls.Matmul, "run", run)
         monkeypatch.setattr(load, "_products_in_a_batch", lambda shape: 11)
@@ -183,3 +181,14 @@ def test_a_wrong_bit_in_any_product_of_a_batch_is_found(worker, faulty, monkeypa
 @pytest.mark.parametrize(("sms", "rows"), [(132, 8448), (108, 8192), (148, 8192)])
 def test_the_timed_bf16_product_fills_whole_waves_and_holds_that_of_a_case_kept_by_0_3_0(sms, rows):
     assert BF16.shapes(80 << 30, sms) == ((rows, 8192, 16384), (8192, 1024, 8192), (2064, 4112, 8208))
+
+
+def test_buffers_out_of_the_spare_piece_never_overlap_or_leave_it(worker):
+    gpu = type(worker.gpu)(0, "", lambda: None)
+    spare = gpu.allocate(10_000)
+    gpu.keep_spare(spare)
+    for _ in range(2):
+        with gpu.scope():
+            buffers = [gpu.allocate(size) for size in (3000, 8, 7000, 5000, 1)]
+        inside = [buffer for buffer in buffers if 0 <= buffer.pointer - spare.pointer < spare.size]
+        assert [(at - spare.pointer, size) for at, size in inside] == [(0, 3000), (3072, 8), (4096, 5000)]

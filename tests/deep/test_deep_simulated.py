@@ -52,7 +52,7 @@ def test_the_table_has_a_row_for_each_gpu(node, simulated_cuda):
 @pytest.mark.parametrize(
     ("fault", "check", "words"),
     [
-        ("bit-flip", "memory", "1 bad word, the first at offset 0x400000"),
+        ("bit-flip", "memory", "1 bad word, the first at offset 0x300000"),
         ("wrong-product", "compute", "wrong bf16 product"),
         ("bad-sm", "compute", "in unit fp32 of SM 2"),
         ("bad-copy", "bandwidth", "to the host and back"),

@@ -1,10 +1,8 @@
-"""One GPU through CUDA. Only workers import this: it needs CuPy.
-
-It uses CuPy's bindings of CUDA alone, as importing its arrays takes longer than starting the GPU.
-"""
+"""One GPU through CuPy's bindings of CUDA. Only workers import this."""
 
 import ctypes
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -19,10 +17,11 @@ THREADS = 256
 READ, WRITE, DOWNWARD, INVERTED = 1, 2, 4, 8
 ADDRESS, RANDOM, CONSTANT, WALKING = range(4)
 _BLOCK_BYTES = THREADS * 4 * CELL
+_ALIGNMENT = 1024
 _KEPT_ERRORS = 8
 _TICK_SECONDS = 0.2
 _ANY_DIRECTION = 4  # cudaMemcpyDefault
-_OUT_OF_MEMORY, _NOT_FOUND = 2, 500
+_OUT_OF_MEMORY, _NOT_FOUND, _NOT_READY = 2, 500, 600
 _MOST_SHARED_MEMORY = 8  # an attribute of a kernel
 
 
@@ -44,6 +43,7 @@ class Device:
             self._image(module)
         self.select()
         self._held: list[Buffer] = []
+        self._spare = Buffer(0, 0)
         self.errors = self.allocate(8 * (1 + 3 * _KEPT_ERRORS))
         self.clear(self.errors)
         self._modules: dict[str, int] = {}
@@ -51,6 +51,9 @@ class Device:
         self._events = runtime.eventCreate(), runtime.eventCreate()
         self._ticked = 0.0
         self.busy_seconds = 0.0  # in all that was timed
+        self.chores: deque[Callable[[], object]] = (
+            deque()
+        )  # work for the CPU, best done while the GPU is busy
 
     def select(self) -> None:
         runtime.setDevice(self.number)
@@ -59,6 +62,11 @@ class Device:
         return int(runtime.memGetInfo()[0])
 
     def allocate(self, size: int) -> Buffer:
+        aligned = -(-size // _ALIGNMENT) * _ALIGNMENT
+        if aligned <= self._spare.size:
+            pointer, room = self._spare
+            self._spare = Buffer(pointer + aligned, room - aligned)
+            return Buffer(pointer, size)
         self._held.append(Buffer(runtime.malloc(size), size))
         return self._held[-1]
 
@@ -79,10 +87,15 @@ class Device:
     @contextmanager
     def scope(self) -> Iterator[None]:
         """Frees what is allocated within."""
-        kept = len(self._held)
+        kept, spare = len(self._held), self._spare
         yield
+        self._spare = spare
         while len(self._held) > kept:
             runtime.free(self._held.pop().pointer)
+
+    def keep_spare(self, buffer: Buffer) -> None:
+        """Later allocations come out of it where they fit. It was allocated outside any scope."""
+        self._spare = buffer
 
     def clear(self, buffer: Buffer) -> None:
         runtime.memset(buffer.pointer, 0, buffer.size)
@@ -167,6 +180,12 @@ class Device:
         seconds = float(runtime.eventElapsedTime(start, stop)) / 1000
         self.busy_seconds += seconds
         return seconds
+
+    def do_chores(self) -> None:
+        """As the `meanwhile` of `timed`: until the GPU has finished."""
+        _, stop = self._events
+        while self.chores and runtime.eventQuery(stop) == _NOT_READY:
+            self.chores.popleft()()
 
     def repeats(self, times: int = 1) -> range:
         """A GPU that is slowed on purpose does its work several times over."""

@@ -10,6 +10,8 @@ from slurm_gpucheck.vendors import programs
 
 # The faults of `--inject` that need none of our own kernels.
 TORCH_FAULTS = ("bit-flip", "wrong-product", "bad-copy", "slow")
+# CUDA's eight queues add 0.1 s to a worker's life. Copies between GPUs keep them, as a job would.
+_ONE_QUEUE = {"CUDA_DEVICE_MAX_CONNECTIONS": "1"}
 _TORCH_ENVIRONMENT = {
     "CUBLAS_WORKSPACE_CONFIG": ":4096:8",  # which repeatable results need
     "PYTORCH_TUNABLEOP_ENABLED": "0",  # tuning would give each GPU its own kernel, and so its own bits
@@ -21,10 +23,11 @@ class Library(Enum):
     CUPY = "CuPy"
     TORCH = "PyTorch"
 
-    @property
-    def environment(self) -> dict[str, str]:
-        """For a worker."""
-        return _TORCH_ENVIRONMENT if self is Library.TORCH else {}
+    def environment(self, gpus: int) -> dict[str, str]:
+        """For a worker that holds so many GPUs."""
+        if self is Library.TORCH:
+            return _TORCH_ENVIRONMENT
+        return _ONE_QUEUE if gpus == 1 else {}
 
 
 def installed() -> Library | None:

@@ -58,16 +58,12 @@ class Workers:
             self._ask([worker], test)
         return self._results(tests[0])
 
-    def release_gpus(self) -> None:
-        if self._have_started:
-            self.close()
-
     def close(self) -> None:
         _close(self._workers)
         self._workers, self._have_started = [], False
 
     def prepare(self) -> None:
-        """Starts the processes, which load their libraries and do not touch a GPU until the first test."""
+        """Starts the processes, which load their libraries. They take no GPU until the first test."""
         if not self._workers:
             for group in self._groups:
                 self._workers.append(_Worker(group, self._library))
@@ -132,8 +128,8 @@ class _Worker:
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         visible = programs.environment_for([gpu.uuid or "" for gpu in gpus])
         self.child = process.spawn(
-            process.python("slurm_gpucheck.deep.gpu.worker", library.value),
-            visible | library.environment | {"OPENBLAS_NUM_THREADS": "1"},
+            process.python("slurm_gpucheck.gpu_worker", library.value),
+            visible | library.environment(len(gpus)) | {"OPENBLAS_NUM_THREADS": "1"},
             bufsize=0,
             cwd="/",
             stdin=subprocess.PIPE,

@@ -3,11 +3,13 @@
 import time
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 from slurm_gpucheck.vendors import programs
 
 _SAMPLE_SECONDS = 0.2
+reader = cache(programs.load_reader)  # the driver's library is slow to start
 
 
 class Readings(NamedTuple):
@@ -20,7 +22,7 @@ class Readings(NamedTuple):
 
 class Sampler:
     def __init__(self) -> None:
-        self._read = programs.load_reader()
+        self._read = reader()
         self._values: dict[str, list[int]] = defaultdict(list)
         self._due = 0.0
 

@@ -27,6 +27,10 @@ def _start_cupy(faults: Sequence[str], tick: Callable[[], None]) -> RunTest:
     from slurm_gpucheck.deep.gpu.device import Device
 
     gpus = [Device(number, fault, tick) for number, fault in enumerate(faults)]
+    with suppress(Exception):
+        from slurm_gpucheck.deep.checks.compute import on_gpu
+
+        on_gpu.prepare_meanwhile(gpus[0])
     return lambda test: test.run(gpus)
 
 
@@ -66,6 +70,6 @@ def serve(library: Library) -> None:
             reply(error=f"{type(error).__name__}: {error}", code=code_of(error))
 
 
-if __name__ == "__main__":
-    serve(Library(sys.argv[1]))
+def main(library: str) -> None:
+    serve(Library(library))
     os._exit(0)

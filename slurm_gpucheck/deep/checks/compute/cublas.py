@@ -40,7 +40,7 @@ def _create(name: str, *arguments: Any) -> c_void_p:
 
 
 @cache
-def _handle() -> c_void_p:
+def handle() -> c_void_p:
     return _create("")
 
 
@@ -69,7 +69,7 @@ class Matmul:
         layouts = self._left, self._right, self._product, self._product
         _call(
             "MatmulAlgoGetHeuristic",
-            _handle(),
+            handle(),
             self._operation,
             *layouts,
             preference,
@@ -84,7 +84,7 @@ class Matmul:
         target = c_void_p(product.pointer), self._product
         _call(
             "Matmul",
-            _handle(),
+            handle(),
             self._operation,
             byref(self._one),
             c_void_p(left.pointer),

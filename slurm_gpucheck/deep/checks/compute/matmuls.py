@@ -2,7 +2,6 @@
 
 import hashlib
 import random
-from collections import deque
 from collections.abc import Callable, Sequence
 from functools import partial
 from statistics import median_high
@@ -15,7 +14,6 @@ from slurm_gpucheck.deep.checks.compute.precisions import Number, Precision, Sha
 from slurm_gpucheck.deep.checks.compute.results import Case, MatmulResult
 from slurm_gpucheck.deep.gpu.device import CELL, THREADS, Buffer, Device
 
-Chores = deque[Callable[[], object]]  # work for the CPU, done while the GPU is busy
 _FEWEST_PRODUCTS, _MOST_PRODUCTS = 2, 48  # in a batch
 _COMPARED_AT_ONCE = 4
 _SQUARE, _NARROW, _RAGGED = range(3)
@@ -50,10 +48,16 @@ class Memory(NamedTuple):
         return cls(*map(gpu.allocate, sizes))
 
 
-def start_library(gpu: Device, precision: Precision) -> None:
-    """cuBLAS's first choice of a kernel takes long, and needs no memory."""
-    square = _shapes_on(gpu, precision)[_SQUARE]
-    Matmul(precision, square, precision.output, Buffer(0, _WORKSPACE))
+def kernel_choices(gpu: Device, precision: Precision) -> list[Callable[[], object]]:
+    """One for each shape. cuBLAS takes up to 0.15 s to choose a kernel, and then remembers its choice."""
+    return [
+        partial(Matmul, precision, shape, _output_of(precision, place), Buffer(0, _WORKSPACE))
+        for place, shape in enumerate(_shapes_on(gpu, precision))
+    ]
+
+
+def _output_of(precision: Precision, place: int) -> Number:
+    return precision.output if place == _SQUARE else precision.sums
 
 
 class _Plan(NamedTuple):
@@ -72,9 +76,9 @@ class MatmulLoad(Load):
     kind = "matmul"
     least_cases = 4  # each shape, and the timed one twice
 
-    def __init__(self, gpu: Device, precision: Precision, memory: Memory, chores: Chores, seed: int) -> None:
+    def __init__(self, gpu: Device, precision: Precision, memory: Memory, seed: int) -> None:
         super().__init__(precision.name, seed)
-        self._gpu, self._precision, self._memory, self._chores = gpu, precision, memory, chores
+        self._gpu, self._precision, self._memory = gpu, precision, memory
         self._shapes = _shapes_on(gpu, precision)
         self._plans: dict[int, _Plan | None] = {}
         self._referenced: set[tuple[int, Shape]] = set()
@@ -91,8 +95,8 @@ class MatmulLoad(Load):
         return self._plan(_SQUARE) is not None
 
     def prepare_meanwhile(self) -> None:
-        """cuBLAS takes a while to choose and load a kernel."""
-        self._chores.extend(partial(self._plan, place) for place in range(len(self._shapes)))
+        """cuBLAS takes a while to load a kernel."""
+        self._gpu.chores.extend(partial(self._plan, place) for place in range(len(self._shapes)))
 
     def _plan(self, place: int) -> _Plan | None:
         if place not in self._plans:
@@ -104,7 +108,7 @@ class MatmulLoad(Load):
 
     def _new_plan(self, place: int) -> _Plan:
         precision, memory, shape = self._precision, self._memory, self._shapes[place]
-        output = precision.output if place == _SQUARE else precision.sums
+        output = _output_of(precision, place)
         left = memory.left._replace(size=shape.rows * shape.depth * precision.left.size)
         right = memory.right._replace(size=shape.columns * shape.depth * precision.right.size)
         size = shape.rows * shape.columns * output.size
@@ -188,7 +192,7 @@ class MatmulLoad(Load):
             if error > self._precision.tolerance:
                 self.note_wrong(case)
 
-        self._chores.append(compare)
+        self._gpu.chores.append(compare)
 
     def result(self) -> MatmulResult:
         rows, columns, depth = self._shapes[_SQUARE]

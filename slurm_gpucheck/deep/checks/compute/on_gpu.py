@@ -1,23 +1,25 @@
 """The compute test on one GPU: what runs when, and for how long."""
 
 import time
-from collections import deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from functools import partial
 
-from slurm_gpucheck.deep.checks.compute import every_sm, matmuls, planting
+from slurm_gpucheck.deep.checks.compute import cublas, every_sm, matmuls, planting
 from slurm_gpucheck.deep.checks.compute.every_sm import UnitLoad
 from slurm_gpucheck.deep.checks.compute.load import Load
 from slurm_gpucheck.deep.checks.compute.matmuls import MatmulLoad
-from slurm_gpucheck.deep.checks.compute.precisions import BF16, FP16, OFTEN_WRONG, PRECISIONS
+from slurm_gpucheck.deep.checks.compute.precisions import BF16, FP16, OFTEN_WRONG, PRECISIONS, Precision
 from slurm_gpucheck.deep.checks.compute.results import Case, ComputeResult
 from slurm_gpucheck.deep.checks.compute.units import UNITS
+from slurm_gpucheck.deep.gpu import sampler
 from slurm_gpucheck.deep.gpu.device import Device
-from slurm_gpucheck.deep.gpu.sampler import Sampler
 
 # Shares of the time. In a soak the units get less, as they draw the least power.
 _HEATING, _EACH_OFTEN_WRONG, _EACH_OTHER, _ALL_UNITS = 0.22, 0.10, 0.03, 0.29
 _ALL_UNITS_IN_A_SOAK = 0.08
 _BATCHES_IN_A_TURN = 8
+_SHORT_FIRST_BATCHES = 3  # a chore would outlast them, and leave the GPU idle
 _BATCH_SECONDS_IN_A_SOAK = 0.015
 _MOST_SECONDS_IN_TURN = 6.0  # the rest of a longer run is a soak
 _REPLAY_SHARE = 0.05  # on top of the run's time, once cold and once hot
@@ -28,19 +30,35 @@ def test(gpu: Device, seconds: float, seed: int, kept: Sequence[Case]) -> Comput
         return _Run(gpu, seed).result(seconds, kept)
 
 
+def prepare_meanwhile(gpu: Device) -> None:
+    """Leaves this test's slow start as chores, for an earlier test to do while the GPU is busy."""
+    cublas.handle()  # now, as making it waits for the GPU
+    heating, *others = (matmuls.kernel_choices(gpu, precision) for precision in _precisions_of(gpu))
+    squares = [choices[0] for choices in others]
+    steps: list[Callable[[], object]] = [*heating, sampler.reader, *squares]
+    gpu.chores.extend(partial(_attempt, step) for step in steps)
+
+
+def _attempt(step: Callable[[], object]) -> None:
+    with suppress(Exception):  # this test meets it again, and reports it
+        step()
+
+
+def _precisions_of(gpu: Device) -> list[Precision]:
+    """The first heats the card."""
+    heating = BF16 if gpu.capability >= BF16.capability else FP16
+    return [heating, *(p for p in PRECISIONS if p is not heating and gpu.capability >= p.capability)]
+
+
 class _Run:
     def __init__(self, gpu: Device, seed: int) -> None:
-        self._seed, self._sms = seed, gpu.properties["multiProcessorCount"]
-        self._sampler, self._is_sampling = Sampler(), True
-        self._chores: matmuls.Chores = deque()
-        heating = BF16 if gpu.capability >= BF16.capability else FP16
-        others = [p for p in PRECISIONS if p is not heating and gpu.capability >= p.capability]
-        matmuls.start_library(gpu, heating)  # while the driver wipes the memory that the last test freed
-        memory = matmuls.Memory.allocate(gpu, [heating, *others])
-        self._heater = MatmulLoad(gpu, heating, memory, self._chores, seed)
+        self._gpu, self._seed, self._sms = gpu, seed, gpu.properties["multiProcessorCount"]
+        self._sampler, self._is_sampling = sampler.Sampler(), True
+        precisions = _precisions_of(gpu)
+        memory = matmuls.Memory.allocate(gpu, precisions)
+        self._heater, *self._others = (MatmulLoad(gpu, precision, memory, seed) for precision in precisions)
         self._heater.must_spoil = gpu.fault == "wrong-product"
-        self._others = [MatmulLoad(gpu, precision, memory, self._chores, seed) for precision in others]
-        for load in (self._heater, *self._others):
+        for load in self._others:
             load.prepare_meanwhile()
         for kernel in ("fill", "compare", "digest"):
             gpu.load(f"matrices.{kernel}")  # which must not be timed
@@ -61,8 +79,8 @@ class _Run:
         units = [load for load in self._units if load.is_supported]
         self._share(dict.fromkeys(units, 1), in_turn * _ALL_UNITS)
         self._replay(kept, seconds * _REPLAY_SHARE)
-        while self._chores:
-            self._chores.popleft()()
+        while self._gpu.chores:  # among them are comparisons with the CPU's products
+            self._gpu.chores.popleft()()
         return ComputeResult(
             tensor=self._heater.name,
             matmuls={load.name: load.result() for load in (self._heater, *others)},
@@ -90,7 +108,7 @@ class _Run:
         """Only this gives its speed, which in a soak depends on the other loads."""
         load.tflops.clear()
         load.batch_seconds = seconds / _BATCHES_IN_A_TURN
-        self._share({load: 1}, seconds)
+        self._share({load: 1}, seconds - load.batch_seconds / 2)  # the last batch runs over by about that
 
     def _share(self, shares: Mapping[Load, float], seconds: float) -> None:
         """Always runs the load that is furthest behind its share of the time."""
@@ -119,8 +137,8 @@ class _Run:
     def _meanwhile(self) -> None:
         if self._is_sampling:
             self._sampler.sample()
-        if self._chores:
-            self._chores.popleft()()
+        if self._heater.cases >= _SHORT_FIRST_BATCHES:
+            self._gpu.do_chores()
 
 
 def _share_of(load: MatmulLoad) -> float:

@@ -67,8 +67,12 @@ class Runtime:
     def memcpy(self, target, source, size, kind):
         ctypes.memmove(target, source, size)
 
+    def owner_of(self, address):
+        (pointer,) = (at for at, buffer in self.buffers.items() if at <= address < at + len(buffer))
+        return self.owners[pointer]
+
     def memcpyAsync(self, target, source, size, kind, stream):
-        ends = {self.owners[target], self.owners[source]}
+        ends = {self.owner_of(target), self.owner_of(source)}
         CLOCK.value += size / (50e9 if "host" in ends else 1500e9 if len(ends) == 1 else 350e9)
         ctypes.memmove(target, source, size)
 
@@ -76,7 +80,12 @@ class Runtime:
         return [0.0]
 
     def eventRecord(self, event, stream):
-        event[0] = CLOCK.value
+        event[:] = [CLOCK.value]
+
+    def eventQuery(self, event):
+        """Not ready the first time, as just after work is queued."""
+        event.append("asked")
+        return 600 if len(event) == 2 else 0
 
     def eventElapsedTime(self, start, stop):
         return 1000 * (stop[0] - start[0])
