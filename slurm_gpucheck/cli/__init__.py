@@ -68,6 +68,8 @@ _TOPICS = {
     "Set up": ("demo", "install", "doctor", "learn", "import", "validate", "checks", "notify"),
 }
 _LONGEST_SUMMARY = 200
+# These load NumPy, whose idle BLAS threads each spin for 0.1 s. They start no program of a site or a user.
+_WITH_ONE_BLAS_THREAD = ("report", "stats")
 
 
 def _use_config(ctx: click.Context, param: click.Parameter, path: str | None) -> None:
@@ -93,6 +95,8 @@ class LazyGroup(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in COMMANDS:
             return None
+        if cmd_name in _WITH_ONE_BLAS_THREAD:
+            os.environ["OPENBLAS_NUM_THREADS"] = "1"
         module = importlib.import_module(f"{__name__}.{COMMANDS[cmd_name]}")
         function = f"{cmd_name}_" if keyword.iskeyword(cmd_name) else cmd_name.replace("-", "_")
         command = cast(click.Command, getattr(module, function))

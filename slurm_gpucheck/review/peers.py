@@ -48,9 +48,8 @@ class NodeFigures:
             if value > 0:
                 by_quantity[key[:3]].append(value)
         for fields, values in by_quantity.items():
-            quantity = Quantity(*fields)
-            self.tested[quantity.check].add(node)
-            if _is_comparable(quantity):
+            self.tested[fields[0]].add(node)
+            if quantity := _comparable(*fields):
                 self.slowest[quantity][node] = max(values) if lower_is_better(quantity.unit) else min(values)
 
 
@@ -80,10 +79,10 @@ def compare(figures: NodeFigures, gpu_models: Mapping[str, str]) -> Comparison:
 
 
 @cache
-def _is_comparable(quantity: Quantity) -> bool:
+def _comparable(check: str | None, name: str, unit: str) -> Quantity | None:
     """Latencies and the times of small messages differ severalfold between healthy nodes."""
-    noisy = "latency" in quantity.name or quantity.name.endswith("_bytes")
-    return is_speed(quantity.unit) and not noisy
+    noisy = "latency" in name or name.endswith("_bytes")
+    return Quantity(check, name, unit) if is_speed(unit) and not noisy else None
 
 
 def _medians_by_model(values: Mapping[str, float], gpu_models: Mapping[str, str]) -> dict[str | None, float]:
