@@ -1,3 +1,3 @@
 """A health gate for Slurm GPU clusters."""
 
-__version__ = "0.3.0"
+__version__ = "0.3.1"

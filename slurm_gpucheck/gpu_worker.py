@@ -13,7 +13,7 @@ def _start_the_driver() -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1] == "CuPy":
+    if "--start-driver" in sys.argv:
         threading.Thread(target=_start_the_driver, daemon=True).start()
     from slurm_gpucheck.deep.gpu import worker
 

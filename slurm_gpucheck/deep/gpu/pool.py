@@ -65,8 +65,10 @@ class Workers:
     def prepare(self) -> None:
         """Starts the processes, which load their libraries. They take no GPU until the first test."""
         if not self._workers:
+            # Several that start CUDA's driver at once might hold up `fast`, which would look like a hang.
+            starts_driver = self._library is Library.CUPY and len(self._groups) == 1
             for group in self._groups:
-                self._workers.append(_Worker(group, self._library))
+                self._workers.append(_Worker(group, self._library, starts_driver))
 
     def _start(self) -> None:
         if self._have_started:
@@ -118,7 +120,7 @@ class Workers:
 
 
 class _Worker:
-    def __init__(self, gpus: Sequence[Gpu], library: Library) -> None:
+    def __init__(self, gpus: Sequence[Gpu], library: Library, starts_driver: bool = False) -> None:
         self.gpus = gpus
         self.results: dict[str, Any] = {}  # JSON, by test
         self.stop: Stop | None = None
@@ -127,8 +129,9 @@ class _Worker:
         self._unread = b""
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115
         visible = programs.environment_for([gpu.uuid or "" for gpu in gpus])
+        options = ["--start-driver"] if starts_driver else []
         self.child = process.spawn(
-            process.python("slurm_gpucheck.gpu_worker", library.value),
+            process.python("slurm_gpucheck.gpu_worker", library.value, *options),
             visible | library.environment(len(gpus)) | {"OPENBLAS_NUM_THREADS": "1"},
             bufsize=0,
             cwd="/",
