@@ -1,7 +1,5 @@
 """The `gpucheck` command. Each subcommand's module is imported only when it is used."""
 
-import atexit
-import gc
 import importlib
 import keyword
 import os
@@ -131,7 +129,6 @@ def gpucheck() -> None:
 
 def main() -> int:
     """Click's own codes for errors, 1 and 2, would read as verdicts, so every error exits 3."""
-    atexit.register(gc.freeze)  # Python's last collections take 25 ms, and only free memory
     try:
         return _run()
     except OSError:  # not even the error could be printed

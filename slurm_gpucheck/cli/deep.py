@@ -1,5 +1,7 @@
 """`gpucheck deep`."""
 
+import atexit
+import gc
 from typing import Any
 
 import click
@@ -37,6 +39,7 @@ def deep(gpus: str, inject: tuple[str, ...], as_json: bool, **options: Any) -> N
 
     By default: fast, memory, compute and bandwidth, and at level full also dcgm.
     """
+    atexit.register(gc.freeze)  # Python's last collections take 25 ms, and this command leaves nothing open
     names = [name for name in gpus.split(",") if name]
     with running(log=False) as progress:
         result = api.deep(gpus=names, inject=inject, progress=progress, **api_arguments(options))

@@ -129,7 +129,7 @@ def test_the_released_history_gives_figures(tmp_path):
     assert found.incidents == len(drained) - 2 == 14, "n5 is held while healthy, and n7 is in a burn-in"
 
 
-@pytest.mark.parametrize("release", sorted(path.parent.name for path in RELEASED.glob("*/history.sqlite")))
+@pytest.mark.parametrize("release", ["aa7fd44", "c830441"])  # later ones wrote it themselves
 def test_a_writer_adds_the_index_of_spells_to_a_released_history(tmp_path, release):
     path = str(tmp_path / "history.sqlite")
     with sqlite3.connect(path) as copy:
