@@ -151,3 +151,17 @@ def test_errors_that_arise_only_under_load_are_findings(node, simulated_cuda):
     found = failures(json.loads(parent.communicate()[0]))
     assert {finding["device"] for finding in found} == {GPU1, GPU2}
     assert all("under load" in finding["message"] for finding in found)
+
+
+@pytest.mark.parametrize(("gpus", "early_starts"), [("1", 1), ("1,2", 0)])
+def test_only_a_lone_worker_starts_cudas_driver_before_its_first_test(
+    node, simulated_cuda, tmp_path, gpus, early_starts
+):
+    (starts := tmp_path / "starts").touch()
+    driver = f'int cuInit(int flags) {{ return system("echo start >>{starts}"); }}'
+    command = ["cc", "-include", "stdlib.h", "-shared", "-fPIC", "-xc", "-", "-o", tmp_path / "libcuda.so.1"]
+    subprocess.run(command, input=driver, text=True, check=True)
+    libraries = f"{tmp_path}:{node.environment()['LD_LIBRARY_PATH']}"
+    options = ("--checks=memory", f"--gpus={gpus}")
+    assert node.gpucheck("deep", *options, LD_LIBRARY_PATH=libraries, **simulated_cuda).returncode == 0
+    assert len(starts.read_text().split()) == early_starts
