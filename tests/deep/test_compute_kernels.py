@@ -102,8 +102,7 @@ def test_each_batch_is_new_and_a_steadily_wrong_product_is_caught_by_the_cpu(wor
             memory = worker.matmuls.Memory.allocate(worker.gpu, [precision])
             load = worker.matmuls.MatmulLoad(worker.gpu, precision, memory, 5)
             digests = {load.run(Case("matmul", precision.name, 5, at), lambda: None) for at in range(4)}
-        while worker.gpu.chores:
-            worker.gpu.chores.popleft()()
+        worker.gpu.finish_chores()
         return load.result(), digests
 
     healthy, digests = run()

@@ -4,6 +4,9 @@ import json
 import shutil
 from pathlib import Path
 
+from slurm_gpucheck.history.store import History
+from slurm_gpucheck.remote import codec
+
 NOTABLE = ("warn", "fail", "unknown")
 
 
@@ -30,6 +33,18 @@ class Release:
         node.change(nvml={f"{index}.serial": serial for index, (_, serial, *_) in enumerate(cards)})
         node.wait(120)
         return folder
+
+    def assert_judged_as_then(self, node, name, as_node=None):
+        for _ in ("as the release wrote its state", "as this release saved it"):
+            report = node.check(SLURMD_NODENAME=as_node or name)
+            assert faults(report) == faults(self.json(f"printed/check-{name}.json"))
+
+    def assert_incidents_as_then(self, tmp_path):
+        """Returns them, as JSON."""
+        history = History(shutil.copy(self.folder / "history.sqlite", tmp_path))
+        incidents = {name: codec.encode(incident) for name, incident in history.incidents().items()}
+        assert_same(incidents, self.json("printed/incidents.json"))
+        return incidents
 
     def cluster(self, make_cluster):
         """Real Slurm with its config, its history and what its nodes showed."""

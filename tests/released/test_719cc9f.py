@@ -5,17 +5,9 @@ import shutil
 
 import pytest
 
-from slurm_gpucheck.history.store import History
-from slurm_gpucheck.remote import codec
-from tests.released.recorded import Release, assert_same, faults, printed
+from tests.released.recorded import Release, assert_same, printed
 
 RELEASE = Release("719cc9f")
-
-
-def assert_judged_as_then(node, name, as_node):
-    for _ in ("as the release wrote its state", "as this release saved it"):
-        report = node.check(SLURMD_NODENAME=as_node)
-        assert faults(report) == faults(RELEASE.json(f"printed/check-{name}.json"))
 
 
 def tray_with_state(make_node, name):
@@ -27,19 +19,19 @@ def tray_with_state(make_node, name):
 
 
 def test_a_wrong_result_still_fails_its_node(make_node):
-    assert_judged_as_then(tray_with_state(make_node, "n5"), "n5", as_node="n5")
+    RELEASE.assert_judged_as_then(tray_with_state(make_node, "n5"), "n5")
 
 
 def test_the_xids_of_a_switch_fault_stay_latched(make_node):
     node = tray_with_state(make_node, "n1")
     node.change(nvml={"*.nvlink1[45]": 0})
-    assert_judged_as_then(node, "n1", as_node="n1")
+    RELEASE.assert_judged_as_then(node, "n1")
 
 
 def test_an_error_that_an_amd_gpu_logged_stays_latched(make_node):
     node = make_node("mi300x")
     shutil.copytree(RELEASE.folder / "node-state/amd", node.state_dir / "nodes/n1")
-    assert_judged_as_then(node, "amd", as_node="n1")
+    RELEASE.assert_judged_as_then(node, "amd", as_node="n1")
 
 
 def test_a_kept_case_is_still_replayed_first(make_node, simulated_cuda):
@@ -52,9 +44,7 @@ def test_a_kept_case_is_still_replayed_first(make_node, simulated_cuda):
 
 
 def test_each_open_incident_keeps_every_field(tmp_path):
-    history = History(shutil.copy(RELEASE.folder / "history.sqlite", tmp_path))
-    incidents = {name: codec.encode(incident) for name, incident in history.incidents().items()}
-    assert_same(incidents, RELEASE.json("printed/incidents.json"))
+    incidents = RELEASE.assert_incidents_as_then(tmp_path)
     assert len(incidents) == 5
 
 

@@ -1,14 +1,11 @@
 """What release c830441 stored opens whole. The expected values are what that release printed."""
 
 import json
-import shutil
 import tarfile
 import time
 
 import pytest
 
-from slurm_gpucheck.history.store import History
-from slurm_gpucheck.remote import codec
 from tests.host import faults as host_faults
 from tests.released.recorded import Release, assert_same, faults, printed
 
@@ -21,29 +18,23 @@ def node(make_node):
     return RELEASE.node(make_node)
 
 
-def assert_judged_as_then(node, name):
-    for _ in ("as the release wrote its state", "as this release saved it"):
-        report = node.check(SLURMD_NODENAME=name)
-        assert faults(report) == faults(RELEASE.json(f"printed/check-{name}.json"))
-
-
 def test_a_latched_xid_still_fails_the_node(node):
     RELEASE.restore_state(node, "n2")
-    assert_judged_as_then(node, "n2")
+    RELEASE.assert_judged_as_then(node, "n2")
 
 
 def test_a_port_is_still_missed_with_no_profile_even_after_a_reboot(node):
     RELEASE.restore_state(node, "n11")
     node.node.nic(0, "InfiniBand", "400 Gb/sec (4X NDR)", up=False)
     node.change(files={"proc/sys/kernel/random/boot_id": "another"})
-    assert_judged_as_then(node, "n11")
+    RELEASE.assert_judged_as_then(node, "n11")
     assert node.check(SLURMD_NODENAME="never-seen")["status"] != "fail"
 
 
 def test_a_held_gpus_fault_is_still_excused(node):
     folder = RELEASE.restore_state(node, "n8")
     node.change(nvml={"3.remap_failed": 1})
-    assert_judged_as_then(node, "n8")
+    RELEASE.assert_judged_as_then(node, "n8")
     (folder / "held-gpus.json").unlink()
     assert node.check(SLURMD_NODENAME="n8")["status"] == "fail"
 
@@ -92,9 +83,7 @@ def test_the_last_config_that_loaded_still_stands_in_for_a_broken_one(node):
 
 
 def test_each_open_incident_keeps_every_field(tmp_path):
-    history = History(shutil.copy(RELEASE.folder / "history.sqlite", tmp_path))
-    incidents = {name: codec.encode(incident) for name, incident in history.incidents().items()}
-    assert_same(incidents, RELEASE.json("printed/incidents.json"))
+    incidents = RELEASE.assert_incidents_as_then(tmp_path)
     assert len({incident["stage"] for incident in incidents.values()}) == 5
 
 

@@ -51,9 +51,7 @@ class Device:
         self._events = runtime.eventCreate(), runtime.eventCreate()
         self._ticked = 0.0
         self.busy_seconds = 0.0  # in all that was timed
-        self.chores: deque[Callable[[], object]] = (
-            deque()
-        )  # work for the CPU, best done while the GPU is busy
+        self.chores: deque[Callable[[], object]] = deque()  # for the CPU, while the GPU is busy
 
     def select(self) -> None:
         runtime.setDevice(self.number)
@@ -185,6 +183,10 @@ class Device:
         """As the `meanwhile` of `timed`: until the GPU has finished."""
         _, stop = self._events
         while self.chores and runtime.eventQuery(stop) == _NOT_READY:
+            self.chores.popleft()()
+
+    def finish_chores(self) -> None:
+        while self.chores:
             self.chores.popleft()()
 
     def repeats(self, times: int = 1) -> range:

@@ -79,8 +79,7 @@ class _Run:
         units = [load for load in self._units if load.is_supported]
         self._share(dict.fromkeys(units, 1), in_turn * _ALL_UNITS)
         self._replay(kept, seconds * _REPLAY_SHARE)
-        while self._gpu.chores:  # among them are comparisons with the CPU's products
-            self._gpu.chores.popleft()()
+        self._gpu.finish_chores()  # among them are comparisons with the CPU's products
         return ComputeResult(
             tensor=self._heater.name,
             matmuls={load.name: load.result() for load in (self._heater, *others)},

@@ -67,7 +67,7 @@ class Precision(NamedTuple):
 def _rows_for_whole_waves(side: int, sms: int) -> int:
     """Up to an eighth more than `side`, so that few SMs idle in the last wave of tiles.
 
-    Otherwise cuBLAS picks another tile, which on Hopper is 4% slower on numbers of every size.
+    Otherwise cuBLAS picks another tile, which on Hopper is 4% slower on our data.
     A row's data depends only on its place, so the product still holds that of the exact square.
     """
 
